@@ -17,6 +17,7 @@ from ..manifests.protocols import manipulations
 from ..manifests.storage import Location
 from .checkpoints import CHECKPOINT_FILE, Progress, Tally, load_checkpoint, save_checkpoint, save_model
 from .curves import Curves
+from .devices import describe_device
 from .loader.batches import Batch
 from .loader.clips import ClipLoader
 from .planning import open_loaders
@@ -25,6 +26,7 @@ from .runs import Epoch, RunRecord, best_epoch, describe_last, is_finished, load
 from .settings import ComputeSettings
 from .simba.losses import LOSSES
 from .step import Stepper
+from .stopwatch import IdleStopwatch
 
 # Reading a loss makes the host wait for the GPU, so losses are read this many steps at a time.
 REPORT_STEPS = 10
@@ -54,6 +56,7 @@ class Loop:
             pin_memory=rank.device.type == "cuda",
         )
         self.stepper = Stepper(record.new_model(), record.settings, compute, rank)
+        self.idle = IdleStopwatch(rank.device)
         self.progress = load_checkpoint(run, self.stepper, self.loader)
         self.curves = Curves(run, after_step=self.progress.steps) if rank.leads else None
         # The schedule follows from the validation losses, so it needs no state of its own.
@@ -64,6 +67,9 @@ class Loop:
             self.plateau.step(epoch.val_loss)
 
     def run(self) -> None:
+        self._say(f"Training on {self._hardware()}.")
+        if self.stepper.compile_obstacle:
+            self._say(f"The model is not compiled, and trains at about half speed: {self.stepper.compile_obstacle}.")
         if self.progress.steps:
             self._say(f"Resuming from {CHECKPOINT_FILE} at step {self.progress.steps}.")
         with contextlib.closing(self.curves) if self.curves else contextlib.nullcontext():
@@ -72,15 +78,23 @@ class Loop:
                 self._end_epoch(self._validate())
         self.rank.on_leader(lambda: write_history(self.folder, self.progress.history))
 
+    def _hardware(self) -> str:
+        """Such as "4 × NVIDIA H100 80GB HBM3, bfloat16, compiled"."""
+        ranks = f"{self.rank.world_size} × " if self.rank.world_size > 1 else ""
+        precision = str(self.stepper.precision).removeprefix("torch.")
+        manner = "compiled" if self.stepper.compiled else "eager"
+        return f"{ranks}{describe_device(self.rank.device)}, {precision}, {manner}"
+
     def _train_epoch(self) -> None:
         tally, done = self.progress.tally, len(self.progress.history)
         self.loader.set_epoch(done)
         unread: list[Tensor] = []
         hidden = None if self.shows else True
         saved_at = clock = time.perf_counter()
+        self.idle.start_waiting()
         with tqdm(None, f"Epoch {done + 1}", len(self.loader), False, initial=tally.steps, disable=hidden) as bar:
             for batch in self._batches(self.loader):
-                tally.data_wait_s += time.perf_counter() - clock
+                self.idle.stop_waiting()
                 self._seed_dropout()
                 unread.append(self.rank.sum(self.stepper.step(batch)))
                 tally.steps += 1
@@ -94,6 +108,7 @@ class Loop:
                     saved_at = time.perf_counter()
                 bar.update()
                 clock = time.perf_counter()
+                self.idle.start_waiting()
         self._report(unread)
         tally.seconds += time.perf_counter() - clock
 
@@ -130,7 +145,10 @@ class Loop:
     def _batches(self, loader: ClipLoader) -> Iterator[Batch]:
         numbers = dict(zip(self.record.classes, itertools.count()))
         classes = torch.tensor([numbers.get(name or "", -1) for name in manipulations(loader.rows)])
-        return (batch | {"class": classes[batch["row"]]} for batch in loader if batch["key"])
+        for batch in loader:
+            if batch["key"]:
+                own = classes[batch["row"]]
+                yield batch | {"class": own.pin_memory() if self.rank.device.type == "cuda" else own}
 
     def _seed_dropout(self) -> None:
         """From the step's number, so that a resumed run needs no stored generator."""
@@ -145,6 +163,7 @@ class Loop:
             self.progress.tally.loss += sum(losses)
             self._plot(step, "train", losses)
         unread.clear()
+        self.progress.tally.data_wait_s += self.idle.take_seconds()
 
     def _finite(self, losses: list[float]) -> list[float]:
         if not math.isfinite(sum(losses)):

@@ -1,6 +1,7 @@
 """Running one function on every rank: in this process, in processes of our own, under torchrun or on Ray Train."""
 
 import atexit
+import functools
 import os
 import pickle
 import signal
@@ -10,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,10 +20,14 @@ from torch import distributed
 from tqdm import tqdm
 
 from ..manifests.errors import AvshardsError
+from .devices import CPU, has_gpu, usable_gpu
 from .settings import DeviceSettings
 
 T = TypeVar("T")
 MOST_WORKERS = 8
+# How long ranks wait for one that works alone, as when it downloads weights. NCCL's own limit is ten minutes. A rank
+# that has died is not waited for, since every launcher then ends the others.
+_PATIENCE = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -42,10 +48,10 @@ class Rank:
         return values
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's `value`, on every rank."""
+        """Every rank's `value`, on every rank, however long some take to get here."""
         values = [value] * self.world_size
         if self.world_size > 1:
-            distributed.all_gather_object(values, value)
+            distributed.all_gather_object(values, value, _patient_group(distributed.group.WORLD))
         return values
 
     def share_buffers(self, model: torch.nn.Module) -> None:
@@ -80,6 +86,8 @@ def count_ranks(settings: DeviceSettings) -> int:
     """The ranks that `run_on_ranks` would run."""
     if not started_by_launcher():
         if settings.gpus and settings.gpus > (found := torch.cuda.device_count()):
+            if has_gpu():
+                usable_gpu()  # torch counts none of the GPUs that it was not built for
             raise AvshardsError(f"gpus is {settings.gpus}, but torch finds {found}; on a CPU, use --cpu-ranks N.")
         return settings.asked_ranks or 1
     count = distributed.get_world_size() if distributed.is_initialized() else int(os.environ["WORLD_SIZE"])
@@ -170,15 +178,25 @@ def _spawned(number: int, function: Callable[[Rank], Any], settings: DeviceSetti
 
 def _run_rank(function: Callable[[Rank], T], settings: DeviceSettings, **meeting: Any) -> T:
     device = _device(settings)
-    if distributed.is_initialized():
+    if not distributed.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            meeting["device_id"] = device
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", **meeting)
+        # A script may train and then evaluate, and a launcher's ranks can meet only once.
+        atexit.register(_leave_group)
+    try:
         return function(_describe_rank(settings, device))
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        meeting["device_id"] = device
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", **meeting)
-    # A script may train and then evaluate, and a launcher's ranks can meet only once.
-    atexit.register(_leave_group)
-    return function(_describe_rank(settings, device))
+    except BaseException:
+        # Leaving an NCCL group takes every rank, and the others are waiting for this one elsewhere.
+        atexit.unregister(_leave_group)
+        raise
+
+
+@functools.cache
+def _patient_group(world: distributed.ProcessGroup) -> Any:
+    """All the ranks of `world` again, with a longer time limit."""
+    return distributed.new_group(timeout=_PATIENCE)
 
 
 def _leave_group() -> None:
@@ -187,15 +205,18 @@ def _leave_group() -> None:
 
 
 def _device(settings: DeviceSettings) -> torch.device:
-    if settings.gpus == 0 or settings.cpu_ranks or not (settings.gpus or torch.cuda.is_available()):
-        return torch.device("cpu")
+    if settings.gpus == 0 or settings.cpu_ranks or not (settings.gpus or has_gpu()):
+        return CPU
     local = None if distributed.is_initialized() else os.environ.get("LOCAL_RANK")
-    if int(local or 0) >= (found := torch.cuda.device_count()):
+    found = torch.cuda.device_count()
+    # A GPU that torch does not count is one that it cannot use, and `usable_gpu` says why.
+    is_uncounted = not found and has_gpu()
+    if int(local or 0) >= found and not is_uncounted:
         raise AvshardsError(
             f"Local rank {local or 0} has no GPU, as torch finds {found} on its machine; "
             "start one rank for each GPU, or choose the CPU with --gpus 0."
         )
-    return torch.device("cuda", torch.cuda.current_device() if local is None else int(local))
+    return usable_gpu(None if local is None else int(local))
 
 
 def _describe_rank(settings: DeviceSettings, device: torch.device, *, cores: int | None = None) -> Rank:

@@ -62,6 +62,6 @@ class ComputeSettings(DeviceSettings):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = setting(
         "auto", "Mixed precision. auto takes the fastest that the device has."
     )
-    compile: bool | None = setting(None, "Compile the video encoder. By default on CUDA, unless batch norm is synced.")
-    sync_batch_norm: bool = setting(True, "On several GPUs, normalise over the whole batch.")
+    compile: bool | None = setting(None, "Compile the video encoder. By default on a GPU.")
+    sync_batch_norm: bool = setting(True, "On several ranks, normalise over the whole batch.")
     checkpoint_minutes: float = setting(5, "Time between checkpoints within an epoch; 0 is every step.", minimum=0)

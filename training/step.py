@@ -1,31 +1,38 @@
 """One optimiser step, set up as the device runs it fastest."""
 
 import importlib.util
+import os
 import shutil
+import sysconfig
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..manifests.errors import AvshardsError
+from .batch_norm import sync_batch_norm
 from .ranks import Rank
 from .settings import ComputeSettings, TrainSettings
 from .simba.losses import clip_losses
 from .simba.model import Simba
 from .simba.placement import model_inputs, place_model
 
+# The compute capability of Volta.
+_OLDEST_FOR_TRITON = (7, 0)
+
 
 class Stepper:
     def __init__(self, model: Simba, settings: TrainSettings, compute: ComputeSettings, rank: Rank) -> None:
         self.device = device = rank.device
         self.precision = _precision(compute.precision, device, settings.size)
-        synced = compute.sync_batch_norm and device.type == "cuda" and rank.world_size > 1
-        if synced:
-            nn.SyncBatchNorm.convert_sync_batchnorm(model)  # replaces the model's layers in place
+        if compute.sync_batch_norm and rank.world_size > 1:
+            sync_batch_norm(model)
         self.model = place_model(model, device)
-        if _compiles(compute.compile, device, synced):
+        self.compiled, self.compile_obstacle = _compiles(compute.compile, device)
+        if self.compiled:
             # Only frames have one shape from batch to batch. In place, so that parameter names stay as they are.
             model.video.compile(dynamic=False)
         self._parallel: nn.Module = model
@@ -76,9 +83,28 @@ def _precision(asked: str, device: torch.device, size: str) -> torch.dtype:
     return fastest if asked == "auto" else getattr(torch, asked)
 
 
-def _compiles(asked: bool | None, device: torch.device, synced: bool) -> bool:
-    if asked is not None:
-        return asked
-    # Synced batch norm breaks the graph at every layer. Triton needs a C compiler and a GPU from Volta on.
-    tools = importlib.util.find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
-    return device.type == "cuda" and not synced and bool(tools) and torch.cuda.get_device_capability(device)[0] >= 7
+def _compiles(asked: bool | None, device: torch.device) -> tuple[bool, str | None]:
+    """Whether to compile; and where that is the default but cannot be done, why."""
+    wanted = device.type == "cuda" if asked is None else asked
+    if not wanted:
+        return False, None
+    obstacle = _compile_obstacle(device)
+    if obstacle and asked:
+        raise AvshardsError(f"compile is on, but {obstacle}. Mend that, or give --no-compile.")
+    return obstacle is None, obstacle
+
+
+def _compile_obstacle(device: torch.device) -> str | None:
+    if device.type == "cuda":
+        if not importlib.util.find_spec("triton"):
+            return "Triton is not installed"
+        if torch.cuda.get_device_capability(device) < _OLDEST_FOR_TRITON:
+            return "this GPU is too old for Triton"
+        compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    else:
+        compilers = [os.environ.get("CXX", "g++")]
+    if not any(map(shutil.which, compilers)):
+        return f"there is no compiler ({' or '.join(compilers)})"
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return "Python.h is missing (on Debian and Ubuntu it is in python3-dev)"
+    return None

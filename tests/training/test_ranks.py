@@ -10,10 +10,11 @@ import torch
 
 from avshards.manifests.errors import AvshardsError
 from avshards.training import DeviceSettings, evaluate, load_run, train
-from avshards.training.ranks import run_on_ranks
+from avshards.training.ranks import Rank, run_on_ranks
 from avshards.training.step import Stepper
 from support.on_ranks import SCORING, fail_on_the_last, train_and_score
 from support.runs import CLIPS, CPU, FLAGS, assert_same_run, people, small, write_labelled
+from support.steps import assert_close_steps, take_steps
 
 TWO = DeviceSettings(cpu_ranks=2)
 
@@ -122,3 +123,10 @@ def test_ray_train_gives_the_same_run(uneven, unbroken, tmp_path, capsys):
             fit("large", 4)
         assert_same_run(fit("run", 2), unbroken)
     assert "Epoch 2: loss" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, 4])
+def test_several_ranks_give_the_losses_and_gradients_of_one(count):
+    alone = take_steps(Rank(0, 1, torch.device("cpu"), 0))
+    assert_close_steps(run_on_ranks(take_steps, DeviceSettings(cpu_ranks=count)), alone)

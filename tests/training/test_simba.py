@@ -11,25 +11,17 @@ from hypothesis import strategies as st
 
 from avshards.manifests.errors import AvshardsError
 from avshards.training import ComputeSettings, Simba
+from avshards.training.batch_norm import sync_batch_norm
 from avshards.training.ranks import Rank
 from avshards.training.simba import kinetics
 from avshards.training.simba.losses import clip_losses
 from avshards.training.simba.model import Outputs, class_probabilities
-from avshards.training.simba.placement import INPUTS, place_model
+from avshards.training.simba.placement import INPUTS
 from avshards.training.step import Stepper
 from support.runs import small
+from support.steps import assert_close_steps, padded_batch, random_batch, take_steps, without_dropout
 
-CPU = torch.device("cpu")
-
-
-def random_batch(count=4, frames=8, columns=48):
-    torch.manual_seed(1)
-    return dict.fromkeys(("label", "video_fake", "audio_fake", "class"), torch.arange(count) % 2) | {
-        "video": torch.randint(256, (count, frames, 16, 16, 3), dtype=torch.uint8),
-        "frame_mask": torch.ones(count, frames, dtype=torch.bool),
-        "mel": torch.randn(count, 64, columns),
-        "mel_mask": torch.ones(count, columns, dtype=torch.bool),
-    }
+ALONE = Rank(0, 1, torch.device("cpu"), 0)
 
 
 def unsettle(model):
@@ -165,42 +157,36 @@ def test_confident_scores_do_not_tie():
     assert class_probabilities(torch.tensor([[20.0], [21.0]]))[:, 1].diff() > 0
 
 
-def take_steps(**compute):
+def test_the_fused_step_matches_a_plain_one():
     torch.manual_seed(0)
-    stepper = Stepper(Simba("small"), small(learning_rate=1e-3), ComputeSettings(**compute), Rank(0, 1, CPU, 0))
-    return stepper.model, torch.stack([stepper.step(random_batch()).sum() for _ in range(3)])
-
-
-def test_the_fused_step_matches_a_plain_one_and_added_channels_stay_zero():
-    torch.manual_seed(0)
-    plain, expected = Simba("small"), []
+    plain, expected = without_dropout(Simba("small")), []
     optimizer = torch.optim.AdamW(plain.parameters(), 1e-3, weight_decay=0.05)
-    for _ in range(3):
-        batch = random_batch()
+    batch = padded_batch()
+    for _ in range(4):
         expected.append(clip_losses(plain(*(batch[name] for name in INPUTS)), batch).mean(0).sum())
         optimizer.zero_grad()
         expected[-1].backward()
         optimizer.step()
-    model, losses = take_steps()
-    torch.testing.assert_close(losses, torch.stack(expected), rtol=1e-3, atol=0)
-    space, _, _, time = list(model.video.stem)[:4]
+    torch.testing.assert_close(take_steps(ALONE).losses, torch.stack(expected), rtol=1e-3, atol=0)
+
+
+def test_added_channels_stay_zero():
+    stepper = Stepper(Simba("small"), small(), ComputeSettings(), ALONE)
+    for _ in range(3):
+        stepper.step(random_batch())
+    space, _, _, time = list(stepper.model.video.stem)[:4]
     assert space.weight[4].any() and not space.weight[5:].any() and not time.weight[:, 5:].any()
 
 
-@pytest.mark.parametrize(
-    "compute",
-    [{"precision": "bfloat16"}, {"precision": "float16"}, pytest.param({"compile": True}, marks=pytest.mark.slow)],
-    ids=str,
-)
-def test_faster_steps_match_float32(compute):
-    torch.testing.assert_close(take_steps(**compute)[1][0], take_steps()[1][0], rtol=0.02, atol=0)
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_half_precision_gives_float32s_losses_and_gradients(precision):
+    assert_close_steps(take_steps(ALONE, precision=precision), take_steps(ALONE), precision)
 
 
 def test_synced_batch_norm_keeps_the_weights_names_and_the_scores(model):
-    synced = place_model(torch.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(model)), CPU)
-    assert not any(
-        isinstance(layer, torch.nn.BatchNorm3d) for block in synced.video._blocks for layer in block.modules()
-    )
-    assert synced.state_dict().keys() == model.state_dict().keys()
+    synced = copy.deepcopy(model)
+    sync_batch_norm(synced)
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d | torch.nn.BatchNorm3d) for layer in synced.modules())
+    assert list(synced.state_dict()) == list(model.state_dict())
     inputs = [random_batch()[name] for name in INPUTS]
-    torch.testing.assert_close(synced(*inputs).fused, model(*inputs).fused)
+    torch.testing.assert_close(synced.eval()(*inputs).fused, model(*inputs).fused)

@@ -25,7 +25,8 @@ class VideoMemory:
     """Tensors to decode batches into. Fresh memory is slow to fill, so it is used again once a batch is let go."""
 
     def __init__(self, shape: tuple[int, ...], *, pinned: bool, spares: int) -> None:
-        self._shape, self._pinned = shape, pinned and torch.cuda.is_available()
+        self._shape = shape
+        self._pinned = pinned
         self._spare: deque[np.ndarray] = deque(maxlen=spares)
 
     def take(self, count: int) -> torch.Tensor:
@@ -71,6 +72,11 @@ def collate(windows: Sequence[Window], *, columns: int = _MULTIPLE, video: torch
             arrays["waveform"][position, : len(sound.waveform)] = sound.waveform
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     return {"key": [window.key for window in windows], "video": video, **tensors}
+
+
+def pinned(batch: Batch) -> Batch:
+    """The batch with every tensor in page-locked memory, from which a GPU copies while the host goes on."""
+    return {name: value.pin_memory() if isinstance(value, torch.Tensor) else value for name, value in batch.items()}
 
 
 def _rounded_up(columns: float) -> int:

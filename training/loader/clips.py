@@ -17,7 +17,7 @@ from ...manifests.settings import refuse_unknown
 from ...manifests.storage import Location, Place
 from ...pipeline.cache import Cache, open_cache
 from ...pipeline.sample_reader import SampleReader
-from .batches import Batch, VideoMemory, collate, usual_columns
+from .batches import Batch, VideoMemory, collate, pinned, usual_columns
 from .fetching import Fetcher, run_ahead
 from .order import balanced_order, share_of, step_ends
 from .placement import Row, jittered_start, stretch_of
@@ -68,7 +68,7 @@ def clip_loader(
         world_size=(torch.distributed.get_world_size() if grouped else 1) if world_size is None else world_size,
         seed=seed,
         drop_last=drop_last,
-        pin_memory=pin_memory,
+        pin_memory=pin_memory and torch.cuda.is_available(),
     )
     caches = [open_cache(location) for location in Location.all_of(cache)]
     if not caches:
@@ -200,7 +200,8 @@ class ClipLoader:
                 # Waiting for the last first wakes this thread once, not once per clip.
                 windows = [future.result() for future in reversed(futures)][::-1]
                 self._position = end
-                yield collate(windows, columns=self._columns, video=video) | {"row": torch.tensor(rows)}
+                batch = collate(windows, columns=self._columns, video=video) | {"row": torch.tensor(rows)}
+                yield pinned(batch) if delivery.pin_memory else batch
         self._finished = True
 
     def _order(self) -> tuple[np.ndarray, np.ndarray | None]:
