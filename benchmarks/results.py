@@ -9,10 +9,12 @@ from typing import Any
 FOLDER = Path(__file__).parent / "results"
 
 
-def save(name: str, figures: dict[str, Any]) -> None:
+def save(name: str, figures: dict[str, Any], *, folder: Path = FOLDER) -> Path:
     machine = {"platform": platform.machine(), "cores": os.cpu_count(), "python": platform.python_version()}
-    FOLDER.mkdir(exist_ok=True)
-    (FOLDER / f"{name}.json").write_text(json.dumps({"machine": machine, **figures}, indent=2, default=float) + "\n")
+    folder.mkdir(parents=True, exist_ok=True)
+    file = folder / f"{name}.json"
+    file.write_text(json.dumps({"machine": machine, **figures}, indent=2, default=float) + "\n")
+    return file
 
 
 def load(name: str) -> dict[str, Any]:

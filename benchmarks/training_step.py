@@ -1,77 +1,106 @@
-"""A training step of the full SIMBA, beside the plain recipe: torchvision's R(2+1)D-18, eager, in float32.
+"""A training step of the full SIMBA, beside the same model built on torchvision's R(2+1)D-18 and trained by hand.
 
 All start from the same weights and learn from the same batch, so their losses should agree step by step.
-Usage: python -m benchmarks.training_step [--batch-size N] [--steps N] [--side PIXELS] [--also float32 compiled]
 """
 
 import argparse
 import copy
+import functools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torchvision
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from avshards.cli.terminal import print_table
 from avshards.training import ComputeSettings, Simba, TrainSettings
+from avshards.training.devices import CPU, describe_device
 from avshards.training.ranks import Rank
 from avshards.training.simba.losses import clip_losses
 from avshards.training.simba.placement import INPUTS
 from avshards.training.step import Stepper
+from tests.support.steps import without_dropout
 
 from . import results
 
-FRAMES, MEL_COLUMNS = 16, 320
-WAYS = {"float32": ComputeSettings(precision="float32", compile=False), "compiled": ComputeSettings(compile=True)}
+FRAMES = 16
+MEL_COLUMNS = 320  # 3.2 s at 16 kHz
 Batch = dict[str, Tensor]
 Step = Callable[[Batch], Tensor]
 
 
-class PlainEncoder(nn.Module):
+class StockEncoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.network = torchvision.models.video.r2plus1d_18()
         self.network.fc = nn.Identity()
+        self.layout = torch.contiguous_format
 
     def forward(self, video: Tensor, frame_mask: Tensor | None) -> Tensor:
-        return self.network(video.contiguous())
+        return self.network(video.contiguous(memory_format=self.layout))
 
 
+@functools.cache
 def starting_models() -> tuple[Simba, Simba]:
-    """The plain model and ours, without dropout, whose draws would differ between them."""
+    """The stock model and ours, with the same weights."""
     torch.manual_seed(0)
-    ours, encoder = Simba(), PlainEncoder()
+    ours = without_dropout(Simba())
+    encoder = StockEncoder()
     ours.video.load_torchvision(encoder.network.state_dict())
-    for module in ours.modules():
-        if isinstance(module, nn.Dropout):
-            module.p = 0
-        elif isinstance(module, nn.MultiheadAttention):
-            module.dropout = 0
-    plain = copy.deepcopy(ours)
-    plain.video = encoder  # type: ignore[assignment]
-    return plain, ours
+    stock = copy.deepcopy(ours)
+    stock.video = encoder
+    return stock, ours
 
 
-def plain_step(model: Simba, device: torch.device) -> Step:
+def stock_step(device: torch.device, *, tuned: bool, compiled: bool = False) -> Step:
+    """`tuned` is what a skilled user sets: bfloat16, channels last, fused AdamW and cuDNN's autotuner."""
+    model = copy.deepcopy(starting_models()[0]).to(device)
+    if tuned:
+        model.video.layout = torch.channels_last_3d
+        model.video.to(memory_format=torch.channels_last_3d)
+        torch.backends.cudnn.benchmark = True
+    if compiled:
+        model.compile(dynamic=False)
     recipe = TrainSettings()
-    optimizer = torch.optim.AdamW(model.to(device).parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=tuned
+    )
 
     def step(batch: Batch) -> Tensor:
-        batch = {name: tensor.to(device) for name, tensor in batch.items()}
-        losses = clip_losses(model(*(batch[name] for name in INPUTS)), batch).mean(0)
-        optimizer.zero_grad()
+        batch = {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
+        with torch.autocast(device.type, torch.bfloat16, enabled=tuned):
+            outputs = model(*(batch[name] for name in INPUTS))
+        losses = clip_losses(outputs, batch).mean(0)
         losses.sum().backward()
         optimizer.step()
+        optimizer.zero_grad()
         return losses.detach()
 
     return step
 
 
+def our_step(device: torch.device, **compute: Any) -> Step:
+    model = copy.deepcopy(starting_models()[1])
+    return Stepper(model, TrainSettings(), ComputeSettings(**compute), Rank(0, 1, device, workers=0)).step
+
+
+# The stock ways go first, since on a CPU ours changes how the process allocates memory.
+WAYS: dict[str, Callable[[torch.device], Step]] = {
+    "plain": functools.partial(stock_step, tuned=False),
+    "stock": functools.partial(stock_step, tuned=True),
+    "stock-compiled": functools.partial(stock_step, tuned=True, compiled=True),
+    "float32": functools.partial(our_step, precision="float32", compile=False),
+    "eager": functools.partial(our_step, compile=False),
+    "compiled": functools.partial(our_step, compile=True),
+    "default": our_step,
+}
+
+
 def random_batch(size: int, side: int) -> Batch:
+    torch.manual_seed(0)
     labels = torch.arange(size) % 2
     return dict.fromkeys(("label", "video_fake", "audio_fake", "class"), labels) | {
         "video": torch.randint(256, (size, FRAMES, side, side, 3), dtype=torch.uint8),
@@ -81,51 +110,59 @@ def random_batch(size: int, side: int) -> Batch:
     }
 
 
-def measure(step: Step, batch: Batch, *, steps: int) -> dict[str, Any]:
-    """The first step warms up: it compiles, chooses kernels and claims memory."""
-    seconds, losses = [], []
-    for _ in tqdm(range(1 + steps), "Steps", leave=False, disable=None):
+def measure(step: Step, batch: Batch, *, rounds: int, steps: int) -> dict[str, Any]:
+    """The median of `rounds`. Within one, the host does not wait for the device, as in training."""
+    started = time.perf_counter()
+    losses = [step(batch).sum().item()]  # compiles, chooses kernels and claims memory
+    first_step_s = time.perf_counter() - started
+    each_step_s = []
+    for _ in range(rounds):
         started = time.perf_counter()
-        losses.append(step(batch).sum().item())  # reading the loss waits for the device
-        seconds.append(time.perf_counter() - started)
-    return {"step_s": statistics.median(seconds[1:]), "each_step_s": seconds, "losses": losses}
+        losses += torch.stack([step(batch).sum() for _ in range(steps)]).tolist()
+        each_step_s.append((time.perf_counter() - started) / steps)
+    return {
+        "step_s": statistics.median(each_step_s),
+        "each_step_s": each_step_s,
+        "first_step_s": first_step_s,
+        "losses": losses[:3],
+    }
+
+
+def compare(device: torch.device, ways: Sequence[str], *, batch_size: int, side: int) -> dict[str, dict[str, Any]]:
+    """Times and prints each of `ways`, with its speed-up over the first."""
+    batch = random_batch(batch_size, side)
+    on_gpu = device.type == "cuda"
+    if on_gpu:
+        batch = {name: tensor.pin_memory() for name, tensor in batch.items()}
+    figures = {}
+    for name in sorted(ways, key=list(WAYS).index):
+        if on_gpu:
+            torch.cuda.reset_peak_memory_stats(device)
+            figures[name] = measure(WAYS[name](device), batch, rounds=5, steps=10)
+            figures[name]["peak_bytes"] = torch.cuda.max_memory_allocated(device)
+        else:
+            figures[name] = measure(WAYS[name](device), batch, rounds=2, steps=1)
+    rows = []
+    for name, figure in figures.items():
+        figure["speedup"] = figures[ways[0]]["step_s"] / figure["step_s"]
+        losses = " ".join(f"{loss:.4f}" for loss in figure["losses"])
+        rows.append([name, round(figure["step_s"], 4), round(figure["speedup"], 2), losses])
+    print(f"{batch_size} clips of {FRAMES}×{side}×{side} on {describe_device(device)}")
+    print_table(["way", "s a step", f"× {ways[0]}", "losses of the first steps"], rows)
+    return figures
 
 
 def main() -> None:
-    device = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
-    on_gpu = device.type == "cuda"
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=f"{__doc__}\nThis times the CPU; `make gpu-check` times a GPU.")
     # At one clip, torch gives the plain recipe a slower convolution than any real batch would get.
-    parser.add_argument("--batch-size", type=int, default=4 if on_gpu else 2)
-    parser.add_argument("--steps", type=int, default=20 if on_gpu else 2)
+    parser.add_argument("--batch-size", type=int, default=2)
     parser.add_argument("--side", type=int, default=224)
-    parser.add_argument("--also", nargs="*", default=[], choices=WAYS, help="settings to try beside the default")
+    parser.add_argument("--also", nargs="*", default=[], choices=WAYS, help="ways to try beside plain and default")
     options = parser.parse_args()
-
-    plain, ours = starting_models()
-    batch = random_batch(options.batch_size, options.side)
-    # The plain recipe goes first, since ours changes how the process allocates memory and how cuDNN picks kernels.
-    figures = {"plain": measure(plain_step(plain, device), batch, steps=options.steps)}
-    for name, compute in {"default": ComputeSettings(), **{name: WAYS[name] for name in options.also}}.items():
-        stepper = Stepper(copy.deepcopy(ours), TrainSettings(), compute, Rank(0, 1, device, workers=0))
-        figures[name] = measure(stepper.step, batch, steps=options.steps) | {"precision": str(stepper.precision)}
-    for figure in figures.values():
-        figure["speedup"] = figures["plain"]["step_s"] / figure["step_s"]
-
-    hardware = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads"
-    print(f"{options.batch_size} clips of {FRAMES}×{options.side}×{options.side} on {hardware}")
-    print_table(
-        ["way", "precision", "s a step", "× plain", "losses of the first steps"],
-        (
-            [
-                *(name, figure.get("precision", "float32").removeprefix("torch.")),
-                *(round(figure["step_s"], 3), round(figure["speedup"], 2)),
-                " ".join(f"{loss:.4f}" for loss in figure["losses"][:4]),
-            ]
-            for name, figure in figures.items()
-        ),
+    figures = compare(CPU, ["plain", "default", *options.also], batch_size=options.batch_size, side=options.side)
+    results.save(
+        "training_step", {"device": f"CPU, {torch.get_num_threads()} threads", **vars(options), "ways": figures}
     )
-    results.save("training_step", {"device": hardware, **vars(options), "ways": figures})
 
 
 if __name__ == "__main__":
