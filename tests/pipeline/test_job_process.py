@@ -13,22 +13,14 @@ import pytest
 from avshards.pipeline import verify
 from avshards.pipeline.job.cluster import ray_session
 from support.builds import Build, names
+from support.confinement import LOOPBACK, watch_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's processes and namespaces")
 
 NAMES = names(12)
-# In every Python process: refuse and note any connection that would leave the machine.
-WATCHER = """
-import sys
-def watch(event, arguments):
-    address = arguments[1] if event in ("socket.connect", "socket.sendto") else None
-    if isinstance(address, tuple) and address[0] not in ("127.0.0.1", "::1", "localhost"):
-        with open({log!r}, "a") as log:
-            print(address, file=log)
-        raise OSError("refused")
-sys.addaudithook(watch)
-"""
 PATIENCE_S = 90
+# Well under the minute for which Ray's agents would outlive a job by themselves.
+LINGERING_S = 20
 STALL = "name == 'v05' and time.sleep(600)"
 
 
@@ -45,8 +37,8 @@ def build(tmp_path):
     return build
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_S
+def wait_until(condition, patience_s=PATIENCE_S):
+    deadline = time.monotonic() + patience_s
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -63,6 +55,10 @@ def is_running(process):
         return False
 
 
+def wait_until_ended(processes):
+    wait_until(lambda: not any(map(is_running, processes)), LINGERING_S)
+
+
 def stall(build, job):
     """Waits until all videos but the stalled one are done and most are in shards. Returns the job's processes."""
     wait_until(lambda: len(build.calls) == len(NAMES) and len(list(build.cache.glob("records/*.json"))) >= 3)
@@ -71,35 +67,32 @@ def stall(build, job):
 
 
 def test_one_core_a_long_scratch_path_loopback_only_and_no_noise(build, tmp_path, session):
-    scratch, contacts, go = tmp_path / ("s" * 100), tmp_path / "contacts.txt", tmp_path / "go"
+    scratch = tmp_path / ("s" * 100)
     scratch.mkdir()
-    (tmp_path / "sitecustomize.py").write_text(WATCHER.format(log=str(contacts)))
+    contacts = watch_python(tmp_path)
     before = "while not os.path.exists('go'): time.sleep(0.05)\n    name == 'v01' and os.kill(os.getpid(), 9)"
     one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
     job = build.start(before=before, prefix=one_core, TMPDIR=str(scratch))
     wait_until(lambda: build.calls or job.poll())
     sockets = [socket for process in descendants(job) for socket in process.net_connections()]
-    go.touch()
+    (tmp_path / "go").touch()
     output, errors = job.communicate(timeout=PATIENCE_S)
 
     addresses = {address.ip for socket in sockets for address in (socket.laddr, socket.raddr) if address}
-    assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"} and not contacts.exists()
+    assert addresses and addresses <= LOOPBACK and not contacts.exists()
     assert job.returncode == 1 and output.startswith("Processed 12 videos in ") and " on 1 worker.\n" in output
     assert [line for line in errors.splitlines() if line and "%|" not in line] == []
     assert "Imported: ['ray']" in output and not (tmp_path / ".ray").exists()
     assert "Imported: []" in build.start().communicate(timeout=PATIENCE_S)[0]
 
 
-def test_a_killed_driver_leaves_no_worker_and_the_next_run_equals_a_clean_build(build, tmp_path, session):
+def test_a_killed_driver_leaves_no_process_and_the_next_run_equals_a_clean_build(build, tmp_path, session):
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # which a killed driver cannot remove
         job = build.start("--workers", "2", before=STALL, RAY_TMPDIR=scratch)
         processes = stall(build, job)
-        agents = [process for process in processes if process.name().endswith("Agent")]
         job.kill()
         job.communicate(timeout=PATIENCE_S)
-        for agent in filter(is_running, agents):  # these would end by themselves in a minute
-            agent.kill()
-        wait_until(lambda: not any(map(is_running, processes)))
+        wait_until_ended(processes)
     saved = len(build.stored())
 
     build.run()
@@ -119,16 +112,18 @@ def test_an_interruption_saves_the_open_shard(build, send, number):
     _, errors = job.communicate(timeout=PATIENCE_S)
     assert job.returncode == 130 and errors.endswith("\nInterrupted; run the same command again to go on.\n")
     assert len(build.stored()) == list(build.column("status").values()).count("ok") == 11
-    wait_until(lambda: not any(map(is_running, processes)))
+    wait_until_ended(processes)
 
 
 def test_ray_dying_is_reported_as_not_finished(build):
     job = build.start("--workers", "2", before=STALL)
-    (raylet,) = (process for process in stall(build, job) if process.name() == "raylet")
+    processes = stall(build, job)
+    (raylet,) = (process for process in processes if process.name() == "raylet")
     raylet.kill()
     _, errors = job.communicate(timeout=PATIENCE_S)
     assert job.returncode == 2 and "Error: " in errors and "Traceback" not in errors
     assert set(build.column("status").values()) == {"ok", "pending"}
+    wait_until_ended(processes)
 
 
 def test_a_full_disk_stops_the_job_cleanly(build, session):

@@ -1,12 +1,10 @@
 """Builds on real Ray whose videos are text files, for tests of the job that need no decoding."""
 
 import json
-import os
 import subprocess
 import sys
 import tarfile
 from collections import Counter
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +15,7 @@ from avshards.pipeline.hashing import content_hash
 from avshards.pipeline.job.build import preprocess
 from avshards.pipeline.job.settings import JobSettings
 from avshards.pipeline.sample_writer import EncodedTrack, EncodedVideo, pack_sample
+from support.confinement import bare_environment
 
 # So large that Ray keeps a sample on the node that made it.
 SAMPLE_BYTES = 120_000
@@ -60,8 +59,7 @@ class Build:
         """The command in a process group of its own, left to set Ray up itself. `before` is a function's body."""
         folder = self.source.parent
         self.log.write_text("")
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | variables
-        environment |= {"PYTHONPATH": f"{folder}:{Path(__file__).parents[1]}", "HOME": str(folder)}
+        environment = bare_environment(folder) | variables
         environment["AVSHARDS_FACE_WEIGHTS"] = str(self.log / "none")
         command = [*prefix, sys.executable, "-c", _DRIVER.replace("BEFORE", before), *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -1,0 +1,93 @@
+"""Starting Ray on this machine alone, for as long as one job lasts."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from .privacy import private_environment, private_head, require_loopback, using_internals, variables
+
+# A worker's peak on full-HD video is 1.1 GB.
+WORKER_MEMORY_BYTES = 1_200_000_000
+_LEAN = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    # These feed the dashboard's pages, which are not served.
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_metrics_collection": "0",
+    # Any free port, in place of fixed ones that another Ray on this machine may want.
+    "AUTOSCALER_METRIC_PORT": "0",
+    "DASHBOARD_METRIC_PORT": "0",
+}
+
+
+@contextmanager
+def embedded_ray(workers: int | None) -> Iterator[None]:
+    """Run a private Ray with `workers` cores, or as many as fit, and end all its processes afterwards."""
+    with variables(**_LEAN), private_environment() as scratch, ExitStack() as stack:
+        import ray
+
+        from .processes import kill, listening_hosts, ray_processes, sweeper_of
+
+        try:
+            _start(scratch, workers or _default_workers())
+            processes = ray_processes(scratch)
+            stack.enter_context(sweeper_of(processes))
+            # What Ray's native servers bind cannot be asked beforehand.
+            for host in listening_hosts(processes):
+                require_loopback(host)
+            yield
+        finally:
+            ray.shutdown()
+            # Ray forgets the processes of a start that was interrupted, and they must not outlive their launcher file.
+            kill(ray_processes(scratch))
+
+
+def has_stopped() -> bool:
+    """Whether the Ray that started here has died. Once Ray notices that, it ends this process without a word."""
+    with using_internals():
+        node = sys.modules["ray"]._private.worker._global_node
+        return bool(node) and any(kind in ("raylet", "gcs_server") for kind, _ in node.dead_processes())
+
+
+def _start(scratch: Path, workers: int) -> None:
+    import ray
+
+    with private_head(scratch), _output_to(scratch / "output.log"):
+        ray.init(
+            "local",
+            num_cpus=workers,
+            # Ray takes some other devices for TPUs, and asks Google's metadata address about any that it finds.
+            resources={"TPU": 0},
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.CRITICAL,
+            _temp_dir=str(scratch),
+        )
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """Send to `log` whatever the processes that start within this block print, for as long as they live."""
+    with ExitStack() as stack, log.open("wb") as file:
+        for stream in (1, 2):
+            saved = os.dup(stream)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, stream)
+            os.dup2(file.fileno(), stream)
+        yield
+
+
+def _default_workers() -> int:
+    """The cores that this process may use, as far as memory holds a worker for each."""
+    with using_internals():  # these two heed a container's limits
+        from ray._common.utils import get_system_memory
+        from ray._private.utils import get_num_cpus
+
+        cores = int(get_num_cpus(override_docker_cpu_warning=True))
+        held_by_memory = get_system_memory() // WORKER_MEMORY_BYTES
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(allowed, cores, held_by_memory))

@@ -1,0 +1,60 @@
+"""Joining a real cluster that says it runs other versions than this process."""
+
+import json
+import os
+import platform
+import sys
+
+import pytest
+
+from avshards.pipeline.job.cluster import ray_session
+from support.builds import Build
+
+# Where a head records its versions, for whoever joins.
+METADATA_KEY = b"CLUSTER_METADATA"
+METADATA_NAMESPACE = b"cluster"
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with ray_session(workers=1):
+        yield sys.modules["ray"]
+
+
+@pytest.fixture
+def pose_as(ray):
+    """Changes the versions that the head has on record."""
+    from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
+
+    true_record = _internal_kv_get(METADATA_KEY, namespace=METADATA_NAMESPACE)
+
+    def pose(**versions):
+        record = json.loads(true_record) | versions
+        _internal_kv_put(METADATA_KEY, json.dumps(record), namespace=METADATA_NAMESPACE)
+
+    yield pose
+    _internal_kv_put(METADATA_KEY, true_record, namespace=METADATA_NAMESPACE)
+
+
+@pytest.mark.parametrize("differing", ["ray", "python"])
+def test_a_mismatch_names_both_versions_in_one_line(ray, pose_as, tmp_path, differing):
+    our_python = platform.python_version()
+    other_patch_level = our_python.rpartition(".")[0] + ".99"
+    cluster_ray = "2.0.1" if differing == "ray" else ray.__version__
+    cluster_python = other_patch_level if differing == "python" else our_python
+    pose_as(ray_version=cluster_ray, python_version=cluster_python)
+    address = ray.get_runtime_context().gcs_address
+    build = Build(tmp_path)
+    build.add("video")
+
+    session_settings = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+    job = build.start("--address", address, **session_settings)
+    _, errors = job.communicate(timeout=90)
+
+    assert job.returncode == 2
+    assert errors.splitlines() == [
+        f"Error: Cannot join the Ray cluster at {address}: it has Ray {cluster_ray} on Python {cluster_python}, and "
+        f"this command has Ray {ray.__version__} on Python {our_python}. Run it where both are the same as the "
+        "cluster's, to the last digit."
+    ]
+    assert not build.calls
