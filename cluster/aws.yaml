@@ -1,4 +1,5 @@
 # Ray on AWS: a small head that only drives, and spot workers that come and go with the work.
+# `ray up` needs Ray 2.61 or later where you run it, for `auth_mode`; the nodes get the Ray of constraints.txt.
 # Set the region, the image and the instance profile; then, from the checkout:
 #
 #   pip wheel --no-deps --wheel-dir dist .

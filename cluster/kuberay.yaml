@@ -1,4 +1,5 @@
-# One build as a KubeRay job. Push the image of docker/Dockerfile, set its name and the bucket here, then:
+# One build as a KubeRay job. Needs KubeRay 1.5.1 or later, for `authOptions`.
+# Push the image of docker/Dockerfile, set its name and the bucket here, then:
 #
 #   kubectl create secret generic avshards-s3 --from-env-file s3.env   # AWS_ACCESS_KEY_ID=... and so on
 #   kubectl apply --filename cluster/kuberay.yaml
@@ -12,7 +13,7 @@ spec:
   backoffLimit: 3 # every new attempt resumes
   shutdownAfterJobFinishes: true
   rayClusterSpec:
-    rayVersion: 2.61.0
+    rayVersion: 2.61.0 # the image's
     authOptions:
       mode: token
     headGroupSpec:

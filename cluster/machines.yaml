@@ -1,4 +1,6 @@
-# Ray on machines of your own, reached by ssh. Each needs rsync and the same Python, 3.11 or later, with venv.
+# Ray on machines of your own, reached by ssh. Each needs rsync and Python 3.11 or later with venv, the same
+# down to the patch level.
+# `ray up` needs Ray 2.61 or later where you run it, for `auth_mode`; the nodes get the Ray of constraints.txt.
 # Set the addresses and the user; then, from the checkout:
 #
 #   pip wheel --no-deps --wheel-dir dist .

@@ -3,7 +3,7 @@
 # Starts cluster/machines.yaml on this machine with `ray up`, and builds a cache in each of three ways: `ray submit`,
 # `ray job submit` and `--address`. Everything runs in network, process and mount namespaces of its own, with a
 # throw-away home and keys, so nothing can be reached, `ray stop` sees no other Ray, and nothing outlives the script.
-# Needs root, iproute2, openssh-server, openssh-client and rsync, with avshards' environment active.
+# Needs root, iproute2, openssh-server, openssh-client and rsync, and avshards' environment active, with Ray 2.61+.
 set -euo pipefail
 if [ $$ != 1 ]; then
   exec unshare --net --pid --fork --mount --mount-proc --kill-child "$0"

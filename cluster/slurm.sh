@@ -20,9 +20,11 @@ head=$SLURMD_NODENAME
 memory=$((SLURM_CPUS_PER_TASK * 400 * 1000 * 1000))
 start=(ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" --object-store-memory="$memory" --min-worker-port=0
   --max-worker-port=0 --dashboard-agent-listen-port=0)
+# From Slurm 22.05, srun does not inherit this from the job, and a node's workers would share one core.
+step=(srun --cpus-per-task="$SLURM_CPUS_PER_TASK")
 
 # Slurm ends these steps with the job, so no `ray stop`, which would end other jobs' Ray too, is needed.
-srun --nodes=1 --ntasks=1 --nodelist="$head" "${start[@]}" --head --port="$port" --include-dashboard=false &
+"${step[@]}" --nodes=1 --ntasks=1 --nodelist="$head" "${start[@]}" --head --port="$port" --include-dashboard=false &
 head_step=$!
 until ray health-check --address="$head:$port" 2>/dev/null; do
   kill -0 "$head_step"
@@ -30,7 +32,7 @@ until ray health-check --address="$head:$port" 2>/dev/null; do
 done
 if ((SLURM_JOB_NUM_NODES > 1)); then
   others=$((SLURM_JOB_NUM_NODES - 1))
-  srun --nodes="$others" --ntasks="$others" --exclude="$head" --no-kill --kill-on-bad-exit=0 \
+  "${step[@]}" --nodes="$others" --ntasks="$others" --exclude="$head" --no-kill --kill-on-bad-exit=0 \
     "${start[@]}" --address="$head:$port" &
 fi
 
