@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -40,7 +41,10 @@ def ray_session(address: str | None = None, *, workers: int | None = None) -> It
             on_termination = signal.getsignal(signal.SIGTERM)
             address = cluster_address(address)
             _import_ray()
-            stack.enter_context(_joined(address) if address else embedded_ray(workers))
+            with warnings.catch_warnings():
+                # Older Rays announce changes to come, about which a user of avshards can do nothing.
+                warnings.filterwarnings("ignore", category=FutureWarning, module=r"ray\.")
+                stack.enter_context(_joined(address) if address else embedded_ray(workers))
             if threading.current_thread() is threading.main_thread():  # Ray's handler leaves no time to save work
                 signal.signal(signal.SIGTERM, on_termination)
         yield

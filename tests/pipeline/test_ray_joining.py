@@ -1,4 +1,4 @@
-"""Joining a real cluster that says it runs other versions than this process."""
+"""The command joining a real cluster, which may say that it runs other versions."""
 
 import json
 import os
@@ -36,19 +36,36 @@ def pose_as(ray):
     _internal_kv_put(METADATA_KEY, true_record, namespace=METADATA_NAMESPACE)
 
 
+@pytest.fixture
+def build(tmp_path):
+    build = Build(tmp_path)
+    build.add("video")
+    return build
+
+
+def start_on(address, build):
+    session_settings = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+    return build.start("--address", address, **session_settings)
+
+
+def test_a_build_on_a_cluster_shows_only_its_progress(ray, build):
+    job = start_on(ray.get_runtime_context().gcs_address, build)
+    output, errors = job.communicate(timeout=90)
+    assert job.returncode == 0
+    assert output.startswith("Processed 1 video")
+    assert [line for line in errors.splitlines() if line and "%|" not in line] == []
+
+
 @pytest.mark.parametrize("differing", ["ray", "python"])
-def test_a_mismatch_names_both_versions_in_one_line(ray, pose_as, tmp_path, differing):
+def test_a_mismatch_names_both_versions_in_one_line(ray, pose_as, build, differing):
     our_python = platform.python_version()
     other_patch_level = our_python.rpartition(".")[0] + ".99"
     cluster_ray = "2.0.1" if differing == "ray" else ray.__version__
     cluster_python = other_patch_level if differing == "python" else our_python
     pose_as(ray_version=cluster_ray, python_version=cluster_python)
     address = ray.get_runtime_context().gcs_address
-    build = Build(tmp_path)
-    build.add("video")
 
-    session_settings = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
-    job = build.start("--address", address, **session_settings)
+    job = start_on(address, build)
     _, errors = job.communicate(timeout=90)
 
     assert job.returncode == 2
