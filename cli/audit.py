@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..manifests.errors import AvshardsError
-from .options import CacheArgument
+from .options import CacheArgument, with_settings
 
 if TYPE_CHECKING:
     from ..manifests.audit.report import Audit
@@ -15,6 +15,7 @@ _EXAMPLES = 3
 _SUMMARY_FINDINGS = 3
 
 
+@with_settings
 def audit(
     cache: CacheArgument,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..manifests.errors import AvshardsError
-from ..manifests.settings import settings_from
+from ..manifests.settings import Given
 from ..training.loader.settings import ClipSettings
 from ..training.settings import ComputeSettings, TrainSettings
 from .audit import print_audit, save_audit_page
@@ -110,8 +110,9 @@ def _audit(cache: Path, page: Path) -> None:
 def _train(cache: Path, run: Path) -> None:
     from ..training.trainer import train
 
-    settings, clips = settings_from(TrainSettings, TRAINING), settings_from(ClipSettings, CLIPS)
-    compute = settings_from(ComputeSettings, COMPUTE)
+    settings = Given(TrainSettings, TRAINING)
+    clips = Given(ClipSettings, CLIPS)
+    compute = Given(ComputeSettings, COMPUTE).settings
     trained = train(cache, run, settings=settings, clips=clips, compute=compute, progress=True)
     print(f"{run} keeps epoch {trained.best.number} of {len(trained.history)}.")
 
@@ -120,7 +121,7 @@ def _evaluate(run: Path, cache: Path, out: Path) -> tuple[float, float]:
     """The AUC, untrimmed and trimmed."""
     from ..training.evaluation.of_run import evaluate
 
-    evaluation = evaluate(run, cache, devices=settings_from(ComputeSettings, COMPUTE))
+    evaluation = evaluate(run, cache, devices=Given(ComputeSettings, COMPUTE).settings)
     evaluation.save(out)
     print_evaluation(evaluation)
     return evaluation.figures()["auc"], evaluation.figures(trimmed=True)["auc"]

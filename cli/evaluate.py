@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..manifests.errors import AvshardsError
-from ..training.evaluation.settings import EvaluationSettings
+from ..manifests.settings import Given
+from ..training.evaluation.settings import EvaluationSettings, check_given_clips
 from ..training.settings import DeviceSettings
 from .options import with_settings
 from .terminal import print_table
@@ -25,15 +26,17 @@ def evaluate(
     out: Annotated[str | None, typer.Option(help="Where results go. By default under RUN/evaluations.")] = None,
     embeddings: Annotated[bool, typer.Option("--embeddings", help="Add each video's embedding to its score.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")] = False,
-    settings: EvaluationSettings,
+    given: Given[EvaluationSettings],
     devices: DeviceSettings,
 ) -> None:
     """Score a run on people it has not seen, or judge another model's scores."""
     from ..manifests.storage import Location
 
+    check_given_clips(given)
+    settings = given.settings
     if scores is not None:
         is_run = (Location.of(run) / "run.json").exists()
-        if is_run or cache is not None or embeddings or settings.aggregate != "first":
+        if is_run or cache is not None or embeddings or given.values.keys() & {"aggregate", "clips"}:
             raise AvshardsError("A file of scores needs no model; use `avshards evaluate CACHE --scores FILE`.")
         from ..training.evaluation.of_file import evaluate_scores
 

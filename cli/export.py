@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from .options import CacheArgument
+from .options import CacheArgument, with_settings
 
 
+@with_settings
 def export(
     cache: CacheArgument,
     out: Annotated[str, typer.Argument(help="An empty or new folder, or s3://bucket/prefix.")],

@@ -9,33 +9,72 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import typer
 
-from ..manifests.settings import read_toml, refuse_unknown, settings_from
+from ..manifests.errors import AvshardsError
+from ..manifests.settings import Given, read_toml, refuse_unknown
 
 CacheArgument = Annotated[str, typer.Argument(help="The cache: a folder or s3://bucket/prefix.", show_default=False)]
+_CONFIG = "A TOML file of these options, named as the flags with underscores."
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace each dataclass parameter of `command` with one flag per field. A flag overrides the TOML file."""
+    """Give `command` the option `--config FILE`, and one flag for each field of its dataclass parameters.
+
+    Every flag is a key of that TOML file, and overrides it. A parameter typed `Given[Settings]` gets only what the
+    user named, and one typed `Settings` gets defaults for the rest.
+    """
     parameters = inspect.signature(command).parameters
-    kinds: dict[str, Any] = {n: p.annotation for n, p in parameters.items() if dataclasses.is_dataclass(p.annotation)}
+    hints = {name: parameter.annotation for name, parameter in parameters.items()}
+    as_given = {name: get_args(hint)[0] for name, hint in hints.items() if get_origin(hint) is Given}
+    kinds: dict[str, Any] = {
+        name: as_given.get(name, hint)
+        for name, hint in hints.items()
+        if name in as_given or dataclasses.is_dataclass(hint)
+    }
+    own = [parameter for name, parameter in parameters.items() if name not in kinds]
+
+    def read_config(context: typer.Context, file: str | None) -> dict[str, Any]:
+        """Runs before any other flag is read, so that the file can stand in for the command's own options."""
+        from_file = read_toml(Path(file)) if file else {}
+        options = _options_by_key(context, {parameter.name for parameter in own})
+        refuse_unknown(from_file, *kinds.values(), also=options)
+        context.default_map = {
+            option.name: _as_typed(key, from_file[key], repeated=option.multiple)
+            for key, option in options.items()
+            if key in from_file
+        }
+        return from_file
 
     @functools.wraps(command)
-    def run(*, config: Path | None, **arguments: Any) -> None:
-        from_file = read_toml(config) if config else {}
-        refuse_unknown(from_file, *kinds.values())
-        settings = {}
+    def run(*, config: dict[str, Any], **arguments: Any) -> None:
         for name, kind in kinds.items():
             flags = {field.name: arguments.pop(field.name) for field in dataclasses.fields(kind)}
-            given = {flag: value for flag, value in flags.items() if value is not None}
-            settings[name] = settings_from(kind, {k: v for k, v in from_file.items() if k in flags} | given)
-        command(**arguments, **settings)
+            from_file = {key: value for key, value in config.items() if key in flags}
+            from_flags = {key: value for key, value in flags.items() if value is not None}
+            given = Given(kind, from_file | from_flags)
+            arguments[name] = given if name in as_given else given.settings
+        command(**arguments)
 
-    own = [parameter for name, parameter in parameters.items() if name not in kinds]
-    config = _flag("config", Path, typer.Option(help="A TOML file of settings, named as the flags with underscores."))
+    config = _flag("config", str, typer.Option(metavar="FILE", help=_CONFIG, is_eager=True, callback=read_config))
     everything = [*own, *(flag for kind in kinds.values() for flag in _flags(kind)), config]
     run.__signature__ = inspect.Signature(everything)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in everything}
     return run
+
+
+def _options_by_key(context: typer.Context, names: set[str]) -> dict[str, Any]:
+    """The options among the parameters `names`, each under its flag's name with underscores."""
+    options = [option for option in context.command.params if option.name in names]
+    flags = {option.opts[0]: option for option in options if option.opts[0].startswith("--")}
+    return {flag.removeprefix("--").replace("-", "_"): option for flag, option in flags.items()}
+
+
+def _as_typed(key: str, value: Any, *, repeated: bool) -> str | list[str]:
+    """A TOML value as it would stand on the command line, where it gets the same checks."""
+    if isinstance(value, dict) or (isinstance(value, list) and not repeated):
+        raise AvshardsError(f"{key} is {value!r}; it must be a single value.")
+    if not repeated:
+        return str(value)
+    return [str(item) for item in value] if isinstance(value, list) else [str(value)]
 
 
 def _flags(kind: Any) -> Iterator[inspect.Parameter]:

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from ..manifests.errors import AvshardsError
-from ..training.evaluation.settings import PredictSettings
+from ..manifests.settings import Given
+from ..training.evaluation.settings import PredictSettings, check_given_clips
 from .options import with_settings
 from .terminal import print_table
 
@@ -19,9 +20,10 @@ def predict(
     *,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Also save the scores, as .csv or .parquet.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
-    settings: PredictSettings,
+    given: Given[PredictSettings],
 ) -> None:
     """Score raw videos: the probability that each is fake."""
+    check_given_clips(given)
     if out is not None and not out.lower().endswith((".csv", ".parquet")):
         raise AvshardsError(f"--out is {out!r}; its name must end in .csv or .parquet.")
     import pyarrow.parquet as pq
@@ -30,7 +32,7 @@ def predict(
     from ..manifests.tables import save_csv
     from ..training import prediction
 
-    table = prediction.predict(run, videos, settings=settings, progress=True)
+    table = prediction.predict(run, videos, settings=given.settings, progress=True)
     rows = table.to_pylist()
     if as_json:
         print(json.dumps(rows, indent=2))

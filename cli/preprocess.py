@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..manifests.datasets.settings import ScanSettings
+from ..manifests.settings import Given
 from ..pipeline.job.settings import JobSettings
 from ..pipeline.settings import PreprocessSettings
 from .options import CacheArgument, with_settings
@@ -22,10 +23,12 @@ def preprocess(
     ],
     cache: CacheArgument,
     job_settings: JobSettings,
-    settings: PreprocessSettings,
-    scan_settings: ScanSettings,
+    settings: Given[PreprocessSettings],
+    scan_settings: Given[ScanSettings],
 ) -> None:
     """Turn videos into shards and a manifest with split labels. Running it again resumes.
+
+    A cache remembers the settings that decide what it stores and how its source is read.
 
     Exits with 0 when all is done, 1 when it is done but some videos failed, and 2 when it did not finish.
     """
@@ -47,7 +50,9 @@ def preprocess(
     if summary.count("ok"):
         print_audit_summary(cache)
     print(f"Next: {_next_step(summary, shlex.quote(cache))}")
-    raise typer.Exit(2 if summary.unfinished else 1 if summary.failures else 0)
+    if summary.unfinished:
+        raise typer.Exit(2)
+    raise typer.Exit(1 if summary.failures or summary.not_renewed else 0)
 
 
 def print_summary(summary: "Summary") -> None:

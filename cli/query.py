@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from .options import CacheArgument
+from .options import CacheArgument, with_settings
 
 _SQL = "DuckDB SQL over the view `manifest`, or one of counts, shared-people, failures, demographics and unused."
 
 
+@with_settings
 def query(
     cache: CacheArgument,
     sql: Annotated[str, typer.Argument(help=_SQL)],

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..manifests.datasets.settings import ScanSettings
+from ..manifests.settings import Given
 from .options import CacheArgument, with_settings
 
 
@@ -13,7 +14,7 @@ from .options import CacheArgument, with_settings
 def scan(
     source: Annotated[str, typer.Argument(help="A dataset as released, a CSV or Parquet list, or a folder of videos.")],
     cache: CacheArgument,
-    settings: ScanSettings,
+    settings: Given[ScanSettings],
 ) -> None:
     """Write the manifest from metadata alone; the videos need not be present."""
     from collections import Counter
@@ -24,7 +25,7 @@ def scan(
 
     result = scanning.scan(source, cache, settings)
     manifest, notes = result.manifest, result.notes
-    if settings.derive_audio_labels:
+    if result.settings.derive_audio_labels:
         from ..pipeline.audio_labels import label_audio
 
         manifest, audio_notes = label_audio(cache)

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from .options import CacheArgument
+from .options import CacheArgument, with_settings
 
 
+@with_settings
 def show(
     cache: CacheArgument,
     key: Annotated[str, typer.Argument(help="A video's key, or its path in the manifest.", show_default=False)],

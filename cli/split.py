@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ..manifests.errors import AvshardsError
+from ..manifests.settings import Given
 from ..manifests.splits.settings import SplitSettings
 from .options import CacheArgument, with_settings
 
@@ -17,7 +18,7 @@ _SIMILARITY = "The cosine similarity from which two faces are one person; higher
 @with_settings
 def split(
     cache: CacheArgument,
-    settings: SplitSettings,
+    given: Given[SplitSettings],
     lists: Annotated[list[str] | None, typer.Option("--import", metavar="FILE", help=_IMPORT)] = None,
     carve_val: Annotated[bool, typer.Option("--carve-val", help="With --import: carve val from train.")] = False,
     export: Annotated[str | None, typer.Option(metavar="FILE", help=_EXPORT)] = None,
@@ -34,7 +35,7 @@ def split(
     from ..pipeline.splitting import import_split, split_cache
     from .terminal import print_table
 
-    computing = settings != SplitSettings() or face_similarity is not None
+    computing = bool(given.values) or face_similarity is not None
     if export and (computing or lists or carve_val or face_weights):
         raise AvshardsError("--export writes the stored split and takes no other option; split first, then export.")
     if lists and computing:
@@ -47,7 +48,9 @@ def split(
     if lists:
         result = import_split(cache, *lists, carve_val=carve_val, face_weights=face_weights, progress=True)
     else:
-        result = split_cache(cache, settings, face_weights=face_weights, face_similarity=face_similarity, progress=True)
+        result = split_cache(
+            cache, given.settings, face_weights=face_weights, face_similarity=face_similarity, progress=True
+        )
     print(f"Split {split_fingerprint(result.manifest)} ({split_policy(result.manifest)}):\n")
     print_table(["split", "videos", "real", "fake", "people"], count_splits(result.manifest))
     if result.notes:

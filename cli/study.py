@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..manifests.errors import AvshardsError
+from ..manifests.settings import Given
 from ..training.loader.settings import ClipSettings
 from ..training.settings import ComputeSettings, TrainSettings
 from ..training.study.settings import StudySettings
@@ -23,8 +24,8 @@ def study(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trainings, and start none.")] = False,
     *,
     study_settings: StudySettings,
-    settings: TrainSettings,
-    clips: ClipSettings,
+    settings: Given[TrainSettings],
+    clips: Given[ClipSettings],
     compute: ComputeSettings,
 ) -> None:
     """Run one of the SIMBA paper's experiments, or a grid of your own. Running it again skips what is finished.

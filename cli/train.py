@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from ..manifests.settings import Given
 from ..training.loader.settings import ClipSettings
 from ..training.settings import ComputeSettings, TrainSettings
 from .options import with_settings
@@ -14,11 +15,11 @@ def train(
     caches: Annotated[list[str], typer.Argument(metavar="CACHE...", help="One cache, or several to mix.")],
     out: Annotated[str, typer.Option(metavar="RUN", help="The run's folder, local or s3://.")],
     *,
-    settings: TrainSettings,
-    clips: ClipSettings,
+    settings: Given[TrainSettings],
+    clips: Given[ClipSettings],
     compute: ComputeSettings,
 ) -> None:
-    """Train SIMBA, by default with the paper's recipe. Running it again resumes."""
+    """Train SIMBA, by default with the paper's recipe. Running it again resumes, with the run's own settings."""
     from ..training import trainer
     from ..training.evaluation.candidates import listed
     from ..training.ranks import leads_here

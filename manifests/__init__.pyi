@@ -7,6 +7,7 @@ from .protocols import select as select
 from .queries import query as query
 from .scanning import scan as scan
 from .scanning import scan_source as scan_source
+from .settings import Given as Given
 from .splits.assign import compute_split as compute_split
 from .splits.exchange import export_split as export_split
 from .splits.leaks import find_leaks as find_leaks

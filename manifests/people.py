@@ -1,12 +1,22 @@
-"""Who is in each video, in a form that can be compared between caches."""
+"""Who is in each video, in a form that can be compared between caches.
 
+A list's identities are stored as typed, so they get their corpus here. A name means the same person in any list, and
+one such as id00076 is VoxCeleb's. A bare number means the same person only among lists of one folder, since every
+corpus has a "12". Its corpus is that folder, which may move: such a person has a name for each place it has been in.
+"""
+
+import json
 import re
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
+from .storage import S3
+
 VOXCELEB_ID = re.compile(r"id\d{5}")
-# The key under which a manifest's Arrow metadata holds the folder that its videos came from.
+# The keys under which a manifest's Arrow metadata holds the folder that its videos first came from, and later ones.
 SOURCE_KEY = b"avshards.source"
+_LATER_SOURCES_KEY = b"avshards.later_sources"
 
 
 def person(corpus: str, name: str) -> str:
@@ -15,13 +25,8 @@ def person(corpus: str, name: str) -> str:
 
 
 def people_of(manifest: pa.Table) -> list[list[str]]:
-    """Everyone named in each row, the person on screen first.
-
-    A list's identities are stored as typed, so they get their corpus here. A name means the same person in any list;
-    a bare number does so only among lists of one folder, since every corpus has a "12". A name such as
-    id00076 is VoxCeleb's.
-    """
-    folder = (manifest.schema.metadata or {}).get(SOURCE_KEY, b"list").decode()
+    """Everyone named in each row, the person on screen first. Numbered people go by the source's first folder."""
+    folder = source_folders(manifest)[0]
 
     def comparable(name: str) -> str:
         name = name.casefold()
@@ -34,3 +39,37 @@ def people_of(manifest: pa.Table) -> list[list[str]]:
             manifest["identity"].to_pylist(), manifest["identities"].to_pylist(), strict=True
         )
     ]
+
+
+def everyone_in(manifest: pa.Table) -> set[str]:
+    """The people of all rows, under every name that they have had."""
+    names = {name for names in people_of(manifest) for name in names}
+    return with_aliases(names, source_folders(manifest))
+
+
+def with_aliases(names: Iterable[str], folders: Sequence[str]) -> set[str]:
+    """`names`, and for a numbered person of one of a source's `folders`, their name in each of the others."""
+    found = set(names)
+    for name in list(found):
+        corpus, _, number = name.rpartition(":")
+        if corpus in folders and number.isdecimal():
+            found.update(person(folder, number) for folder in folders)
+    return found
+
+
+def without_folder(name: str) -> str:
+    """A numbered person's bare number; any other name as it is."""
+    corpus, _, number = name.rpartition(":")
+    return number if corpus.startswith(("/", S3)) else name
+
+
+def source_folders(manifest: pa.Table) -> list[str]:
+    """Every folder in which the manifest's source has lain, the first one first."""
+    metadata = manifest.schema.metadata or {}
+    return [metadata.get(SOURCE_KEY, b"list").decode(), *json.loads(metadata.get(_LATER_SOURCES_KEY, "[]"))]
+
+
+def with_source_folders(manifest: pa.Table, folders: Sequence[str]) -> pa.Table:
+    first, *later = folders
+    metadata = manifest.schema.metadata or {}
+    return manifest.replace_schema_metadata(metadata | {SOURCE_KEY: first, _LATER_SOURCES_KEY: json.dumps(later)})

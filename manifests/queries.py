@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from .errors import AvshardsError
 from .storage import Location, Place
-from .store import MANIFEST_FILE, read_manifest
+from .store import MANIFEST_FILE, read_manifest, stores_every_column
 
 _BY_SPLIT = ", ".join(f"count(*) FILTER (split = '{name}') AS {name}" for name in ("train", "val", "test", "unused"))
 _BY_SPLIT += ", count(*) FILTER (split IS NULL) AS no_split"
@@ -46,10 +46,10 @@ def query(cache: Place, sql: str) -> pa.Table:
         raise AvshardsError(f"{sql!r} is neither SQL nor a ready-made query; those are {', '.join(READY_MADE)}.")
     sql, location = READY_MADE.get(sql, sql), Location.of(cache)
     # A local file is left to DuckDB, which reads only the columns that the query names.
-    manifest = read_manifest(location, columns=None if location.is_s3 else [])
+    in_memory = location.is_s3 or not stores_every_column(location)
     with _connection() as connection:
-        if location.is_s3:
-            connection.register("manifest", manifest)
+        if in_memory:
+            connection.register("manifest", read_manifest(location))
         else:
             file = glob.escape((location / MANIFEST_FILE).path)
             connection.read_parquet(file, hive_partitioning=False).create_view("manifest")

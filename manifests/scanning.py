@@ -1,9 +1,9 @@
 """From a source to a manifest, without opening a video."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,14 @@ from .datasets.recognition import ADAPTERS, recognise
 from .datasets.settings import ScanSettings
 from .errors import AvshardsError
 from .lock import writer_lock
-from .people import SOURCE_KEY
+from .people import with_source_folders
 from .schema import DESCRIBED, MEASURED, STORED, UNUSED, conform, key_for, with_columns
+from .settings import Given, differences, settings_from
 from .splits.assign import extend_split
 from .splits.cast import is_true
 from .storage import Location, Place
 from .store import MANIFEST_FILE, RECORD_FILE, CacheRecord, read_manifest, read_record, write_manifest, write_record
+from .unrecorded_settings import infer_scan_settings
 
 
 @dataclass(frozen=True)
@@ -32,29 +34,86 @@ class Scan:
     dataset: str
     cropped: bool  # the dataset is known to consist of face crops
     notes: list[str]
+    settings: ScanSettings = ScanSettings()  # that it was read with
 
 
-def scan(source: Place, cache: Place, settings: ScanSettings | None = None) -> Scan:
+def scan(source: Place, cache: Place, settings: ScanSettings | Given[ScanSettings] | None = None) -> Scan:
     """Scan `source` into `cache`, and return the stored manifest. A list's own split is applied at once.
 
-    Deriving audio labels takes decoding, and is a step of its own: `avshards.pipeline.label_audio`.
+    The cache remembers its settings. Deriving audio labels takes decoding, and is a step of its own:
+    `avshards.pipeline.label_audio`.
     """
-    found, location = scan_source(source, settings), Location.of(cache)
+    location = Location.of(cache)
+
+    def read_stored() -> pa.Table | None:
+        return read_manifest(location) if (location / MANIFEST_FILE).exists() else None
+
+    found, record = scan_for_cache(source, location, settings, read_stored)
     with writer_lock(location):
-        record = read_record(location) if (location / RECORD_FILE).exists() else CacheRecord("", found.dataset)
-        refuse_other_dataset(location, record, found)
-        stored = read_manifest(location) if (location / MANIFEST_FILE).exists() else None
-        manifest, notes = merge_scan(stored, found, trust_times=False), found.notes + merge_notes(stored, found)
+        stored = read_stored()
+        manifest = merge_scan(stored, found, trust_times=False)
+        notes = found.notes + merge_notes(stored, found)
         has_own_split = found.dataset == "list" and manifest["official_split"].null_count < len(manifest)
         if has_own_split or manifest["split"].null_count < len(manifest):
             split = extend_split(manifest)
             manifest, notes = split.manifest, notes + split.notes
-        write_record(location, replace(record, source_root=found.root.uri, dataset=found.dataset))
+        if (location / RECORD_FILE).exists():  # a build may have run during the scan
+            built = read_record(location)
+            record = replace(record, settings=built.settings, libraries=built.libraries)
+        write_record(location, record)
         write_manifest(location, manifest)
     return replace(found, manifest=manifest, notes=notes)
 
 
-def refuse_other_dataset(cache: Location, record: CacheRecord, found: Scan) -> None:
+def scan_for_cache(
+    source: Place,
+    cache: Location,
+    asked: ScanSettings | Given[ScanSettings] | None,
+    read_stored: Callable[[], pa.Table | None],
+) -> tuple[Scan, CacheRecord]:
+    """Scan `source` as `cache` was scanned before, but for what is asked. Nothing is written.
+
+    Args:
+        source: As for `scan_source`.
+        cache: A cache, or where one is to be.
+        asked: Settings that replace the remembered ones. One that is None replaces nothing.
+        read_stored: Returns the cache's manifest, if any. It is needed only where the record holds no scan settings.
+
+    Returns:
+        The scan, and the cache's record brought up to date with it.
+    """
+    given = Given.of(ScanSettings, asked)
+    given = given.without(*(name for name, value in given.values.items() if value is None))
+    if not (cache / RECORD_FILE).exists():
+        found = scan_source(source, given.settings)
+        return found, CacheRecord(found.root.uri, found.dataset, scan_settings=asdict(found.settings))
+
+    before = read_record(cache)
+    remembered = _remembered_settings(source, before, read_stored)
+    found = scan_source(source, given.over(remembered))
+    _refuse_other_dataset(cache, before, found)
+    record = replace(before, dataset=found.dataset, scan_settings=asdict(found.settings))
+    if found.root.uri != before.source_root:
+        record = replace(record, source_root=found.root.uri, earlier_roots=before.roots)
+    changes = differences(found.settings, remembered)
+    notes = [f"From now on the cache's {change}." for change in changes] + found.notes
+    return replace(found, manifest=with_source_folders(found.manifest, record.roots), notes=notes), record
+
+
+def _remembered_settings(
+    source: Place, record: CacheRecord, read_stored: Callable[[], pa.Table | None]
+) -> ScanSettings:
+    if record.scan_settings is not None:
+        settings = settings_from(ScanSettings, record.scan_settings)
+        has_gained_list = settings.dataset == "folder" and Location.of(source).info().type == fs.FileType.File
+        return replace(settings, dataset=None) if has_gained_list else settings
+    stored = read_stored()
+    if stored is None:
+        return settings_from(ScanSettings, {})
+    return infer_scan_settings(stored, lambda settings: scan_source(source, settings).manifest)
+
+
+def _refuse_other_dataset(cache: Location, record: CacheRecord, found: Scan) -> None:
     """A source may move, and a folder may gain a list or metadata; anything else is taken for a mistyped cache."""
     if record.dataset not in (found.dataset, "folder"):
         raise AvshardsError(
@@ -79,7 +138,10 @@ def _collector_paused() -> Iterator[None]:
 def scan_source(source: Place, settings: ScanSettings | None = None) -> Scan:
     """Read a dataset as released, a CSV or Parquet list, a folder of videos or one video."""
     settings = settings or ScanSettings()
-    location = Location.of(source)
+    return replace(_scan_location(Location.of(source), settings), settings=settings)
+
+
+def _scan_location(location: Location, settings: ScanSettings) -> Scan:
     kind = location.info().type
     if kind == fs.FileType.NotFound:
         raise AvshardsError(
@@ -145,8 +207,8 @@ def _assemble(description: Description, listing: Listing, dataset: str) -> Scan:
         "status": pa.array(["pending" if stamp else "missing" for stamp in stamps]),
         "error": pa.array([None if stamp else "there is no such file" for stamp in stamps], pa.string()),
     }
-    table = pa.table(columns | description.own_columns, metadata={SOURCE_KEY: listing.root.uri})
-    manifest = conform(table.sort_by("path"))
+    table = pa.table(columns | description.own_columns)
+    manifest = with_source_folders(conform(table.sort_by("path")), [listing.root.uri])
     return Scan(manifest, listing.root, dataset, description.cropped, listing.notes + description.notes)
 
 

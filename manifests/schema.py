@@ -3,10 +3,11 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 Status = Literal["ok", "pending", "missing", "no_face", "unreadable", "too_large", "timeout", "crashed"]
 SPLITS = ("train", "val", "test")
@@ -79,6 +80,7 @@ MEASURED = pa.schema(
         ("leading_silence_s", pa.float64()),
         ("trailing_silence_s", pa.float64()),  # up to the end of the waveform
         ("processing_s", pa.float64()),
+        ("processing_version", pa.int32()),  # which way of cropping and reading sound made the sample
     ]
 )
 
@@ -95,6 +97,13 @@ STORED = pa.schema(
 )
 
 SCHEMA = pa.unify_schemas([DESCRIBED, ASSIGNED, MEASURED, STORED])
+
+# The columns added after the first release. No study is filed by them, so that adding one orphans none.
+ADDED_COLUMNS = ("processing_version",)
+# What made a sample whose row does not say.
+FIRST_PROCESSING_VERSION = 1
+# In every release, a list's own columns follow this one.
+_LAST_COLUMN = "sample_crc"
 
 
 def key_for(path: str) -> str:
@@ -115,6 +124,35 @@ def conform(table: pa.Table) -> pa.Table:
     }
     own = {name: table[name] for name in table.column_names if name not in columns}
     return pa.table(columns | own, metadata=table.schema.metadata)
+
+
+def has_every_column(names: list[str]) -> bool:
+    """Whether a manifest with these columns is of this version's schema."""
+    return set(SCHEMA.names) <= set(names) - set(_own_columns(names)).intersection(ADDED_COLUMNS)
+
+
+def upgraded(manifest: pa.Table) -> pa.Table:
+    """A manifest of any release, with the columns that were added since. They are null where nothing tells."""
+    names = manifest.column_names
+    if has_every_column(names):
+        return manifest
+    taken = set(_own_columns(names)).intersection(ADDED_COLUMNS)
+    renamed = manifest.rename_columns([own_column_name(name, names) if name in taken else name for name in names])
+    whole = conform(renamed).replace_schema_metadata(manifest.schema.metadata)
+    unmarked = pc.if_else(pc.equal(whole["status"], "ok"), pa.scalar(FIRST_PROCESSING_VERSION, pa.int32()), None)
+    return with_columns(whole, processing_version=pc.coalesce(whole["processing_version"], unmarked))
+
+
+def own_column_name(name: str, others: Collection[str]) -> str:
+    """What a list's own column is called in a manifest, where the schema may use its name."""
+    stored = name
+    while stored in SCHEMA.names or (stored != name and stored in others):
+        stored = f"list_{stored}"
+    return stored
+
+
+def _own_columns(names: list[str]) -> list[str]:
+    return names[names.index(_LAST_COLUMN) + 1 :] if _LAST_COLUMN in names else []
 
 
 def manifest_from_rows(rows: Iterable[Mapping[str, Any]]) -> pa.Table:

@@ -1,6 +1,8 @@
 """A cache's two small files: `cache.json`, which says what it is, and `manifest.parquet`."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -8,9 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .errors import AvshardsError
+from .schema import has_every_column, upgraded
 from .storage import Location, Place
 
-FORMAT_VERSION = 1
+# Format 2 adds `scan_settings` and `earlier_roots` to the record.
+FORMAT_VERSION = 2
 RECORD_FILE = "cache.json"
 MANIFEST_FILE = "manifest.parquet"
 
@@ -21,7 +25,14 @@ class CacheRecord:
     dataset: str
     settings: dict[str, Any] | None = None  # what the shards were made with; None while the cache is only scanned
     libraries: dict[str, str] = field(default_factory=dict)
+    scan_settings: dict[str, Any] | None = None  # how the source is read; None where format 1 did not record it
+    earlier_roots: list[str] = field(default_factory=list)  # where the source lay before, the first place first
     format_version: int = FORMAT_VERSION
+
+    @property
+    def roots(self) -> list[str]:
+        """Every folder in which the source has lain, the first one first."""
+        return list(dict.fromkeys([*self.earlier_roots, self.source_root]))
 
 
 def read_record(cache: Place) -> CacheRecord:
@@ -43,16 +54,32 @@ def read_record(cache: Place) -> CacheRecord:
 
 
 def write_record(cache: Place, record: CacheRecord) -> None:
-    (Location.of(cache) / RECORD_FILE).write_bytes(json.dumps(asdict(record), indent=2).encode() + b"\n")
+    stored = asdict(record) | {"format_version": FORMAT_VERSION}
+    (Location.of(cache) / RECORD_FILE).write_bytes(json.dumps(stored, indent=2).encode() + b"\n")
 
 
 def read_manifest(cache: Place, *, columns: list[str] | None = None) -> pa.Table:
-    """One row per input video, processed or not."""
+    """One row per input video, processed or not, with today's columns whichever release stored it."""
+    with _open_manifest(cache) as file:
+        if has_every_column(file.schema_arrow.names):
+            return file.read(columns)
+        manifest = upgraded(file.read())
+    return manifest if columns is None else manifest.select(columns)
+
+
+def stores_every_column(cache: Place) -> bool:
+    """Whether the manifest's file holds all that `read_manifest` returns."""
+    with _open_manifest(cache) as file:
+        return has_every_column(file.schema_arrow.names)
+
+
+@contextmanager
+def _open_manifest(cache: Place) -> Iterator[pq.ParquetFile]:
     read_record(cache)
     location = Location.of(cache) / MANIFEST_FILE
     try:
         with location.open() as file:
-            return pq.ParquetFile(file).read(columns)
+            yield pq.ParquetFile(file)
     except FileNotFoundError:
         raise AvshardsError(f"{location} is missing; run `avshards preprocess` on this cache again.") from None
     except pa.ArrowInvalid as error:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from ..manifests.errors import AvshardsError
 from ..manifests.lock import writer_lock
-from ..manifests.settings import differences
+from ..manifests.settings import Given, differences
 from ..manifests.storage import PARTIAL_SUFFIX, Location, Place
 from .checkpoints import Progress, holds_steps, save_checkpoint
 from .loader.settings import ClipSettings
@@ -28,17 +28,19 @@ def train(
     cache: Place | Sequence[Place],
     out: Place,
     *,
-    settings: TrainSettings | None = None,
-    clips: ClipSettings | None = None,
+    settings: TrainSettings | Given[TrainSettings] | None = None,
+    clips: ClipSettings | Given[ClipSettings] | None = None,
     compute: ComputeSettings | None = None,
     progress: bool = False,
 ) -> Run:
     """Train SIMBA on the train split of one cache or several, and stop by their val split.
 
-    Calling it again resumes, and returns at once for a finished run. Under torchrun every rank calls it. `progress`
-    shows a bar and a line for each epoch.
+    Calling it again resumes, and returns at once for a finished run. Without `settings` or `clips`, a run goes on
+    with its own. Under torchrun every rank calls it. `progress` shows a bar and a line for each epoch.
     """
-    settings, clips, compute = settings or TrainSettings(), clips or ClipSettings(), compute or ComputeSettings()
+    run = Location.of(out)
+    settings, clips = _choose_settings(run, Given.of(TrainSettings, settings), Given.of(ClipSettings, clips))
+    compute = compute or ComputeSettings()
     if (clips.clips, clips.all_tracks, clips.waveform) != (1, False, False):
         raise AvshardsError("clips, all_tracks and waveform do not act in training; see `avshards evaluate --help`.")
     if settings.size == "small" and clips.frame_size is None:
@@ -52,7 +54,6 @@ def train(
             f"batch_size is {settings.batch_size}, which does not divide over {count} ranks; "
             f"it counts the clips of all ranks together, so choose a multiple of {count}."
         )
-    run = Location.of(out)
     prepared = _prepared(Location.all_of(cache), run, settings, clips)
     work = functools.partial(train_rank, run=run, compute=compute, progress=progress)
 
@@ -74,6 +75,23 @@ def train(
     return load_run(run)
 
 
+def _choose_settings(
+    run: Location, settings: Given[TrainSettings], clips: Given[ClipSettings]
+) -> tuple[TrainSettings, ClipSettings]:
+    """What is given, and for the rest the run's own settings, or the defaults where it starts afresh."""
+    if (run / RECORD_FILE).exists():
+        stored = load_run(run)
+        is_any_given = bool(settings.values or clips.values)
+        if not is_any_given or _has_begun(stored):
+            return settings.over(stored.record.settings), clips.over(stored.record.clips)
+    return settings.settings, clips.settings
+
+
+def _has_begun(run: Run) -> bool:
+    """A run without a saved step starts afresh, so that a setting that failed at once can be changed."""
+    return bool(run.history) or holds_steps(run.location)
+
+
 @contextmanager
 def _prepared(caches: list[Location], run: Location, settings: TrainSettings, clips: ClipSettings) -> Iterator[bool]:
     """Hold the folder, with a record and a checkpoint in it. Yields whether the run is finished."""
@@ -86,10 +104,16 @@ def _prepared(caches: list[Location], run: Location, settings: TrainSettings, cl
             if ".safetensors." in entry.base_name and entry.base_name.endswith(PARTIAL_SUFFIX):
                 (run / entry.base_name).delete()  # what a kill left behind
         stored = load_run(run) if (run / RECORD_FILE).exists() else None
-        # A run without a saved step starts afresh, so that a setting that failed at once can be changed.
-        if stored and (stored.history or holds_steps(run)):
+        if stored and _has_begun(stored):
             _refuse_other(stored, plan)
-            record = replace(stored.record, settings=settings, caches=plan.caches)
+            in_train, in_val = plan.exposures
+            record = replace(
+                stored.record,
+                settings=settings,
+                caches=plan.caches,
+                train=stored.record.train.also_named(in_train.identities),
+                val=stored.record.val.also_named(in_val.identities),
+            )
             if record != stored.record:
                 write_record(run, record)
         else:
@@ -131,6 +155,7 @@ def _refuse_other(run: Run, plan: Plan) -> None:
     if [cache.split_fingerprint for cache in record.caches] != [cache.split_fingerprint for cache in plan.caches]:
         trained = ", ".join(cache.location for cache in record.caches)
         raise AvshardsError(f"{run.location} was started on another split, which {trained} had then; {remedy}")
-    started_on = record.train, record.val, record.preprocessing, record.videos_digest
-    if started_on != (*plan.exposures, plan.preprocessing, plan.digest):
+    in_train, in_val = plan.exposures
+    same_people = record.train.matches(in_train) and record.val.matches(in_val)
+    if not same_people or (record.preprocessing, record.videos_digest) != (plan.preprocessing, plan.digest):
         raise AvshardsError(f"{run.location} was started on other videos, or other labels or crops of them; {remedy}")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..people import people_of
+from ..people import everyone_in, people_of, source_folders, with_aliases
 from ..protocols import Protocol, manipulation_array
 from ..schema import UNUSED
 from ..splits.cast import encode, in_a_split, is_true, kin_of, label_numbers, lacks_donor, shown_in
@@ -33,7 +33,8 @@ def leaks_within(manifest: pa.Table) -> list[Leak]:
 def leaks_between(manifest: pa.Table, other: pa.Table) -> Iterator[Leak]:
     """Among the videos that either cache may use."""
     ours, theirs = (table.filter(~is_true(pc.equal(table["split"], UNUSED))) for table in (manifest, other))
-    here, there = ({name for names in people_of(table) for name in names} for table in (ours, theirs))
+    here = {name for names in people_of(ours) for name in names}
+    there = with_aliases(everyone_in(theirs), source_folders(ours))
     if people := sorted(here & there):
         message = f"People who are also in the second cache: {len(people):,} of {len(here):,}, such as {people[0]}."
         yield Leak("shared_people", len(people), people[:EXAMPLES], message)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..processing_versions import count_versions
 from ..splits.cast import NONE, encode, is_true
 
 # The most values of one feature that are each tried alone.
@@ -19,6 +20,7 @@ _RATE = "Training brings all sound to the lowest common rate by default; do not 
 _LENGTH = "Score clips of one length that start and end inside the video, and never pad one class alone."
 _FACES = "Look at the least certain tracks: the detector or the forgery may favour some faces."
 _PERTURBED = "Report the score without these videos too (`evaluate --where`)."
+MIXED_VERSIONS_ADVICE = "Make all samples alike with the newest avshards: `avshards preprocess --retry outdated`."
 # Each column's name in words, and what to do when it is a shortcut.
 FEATURES = {
     "leading_silence_s": ("Leading silence", _SILENCE),
@@ -40,10 +42,11 @@ FEATURES = {
     "detected_share": ("Share of frames detected", _FACES),
     "augmenter": ("Recorded augmenter", _PERTURBED),
     "distractor": ("Recorded distractor", _PERTURBED),
+    "processing_version": ("Processing version", MIXED_VERSIONS_ADVICE),
 }
 _PERTURBATIONS = ("augmenter", "distractor")
 _OF_SOUND = ("audio_codec", "sample_rate", "channels")
-_CATEGORIES = ("video_codec", *_OF_SOUND, *_PERTURBATIONS)
+_CATEGORIES = ("video_codec", *_OF_SOUND, *_PERTURBATIONS, "processing_version")
 NO_SOUND = "no sound"
 NO_SOUND_ADVICE = "Leave out the videos without sound: `--where 'sample_rate IS NOT NULL'`."
 
@@ -73,7 +76,11 @@ def read_features(manifest: pa.Table) -> list[Feature]:
     recorded = np.isin(part, part[is_true(pc.is_valid(pc.coalesce(*(manifest[name] for name in _PERTURBATIONS))))])
     for name in FEATURES:
         column = manifest[name]
-        if name in _CATEGORIES:
+        if name == "processing_version":
+            if len(count_versions(manifest)) < 2:
+                continue
+            column = pc.binary_join_element_wise("version", column.cast(pa.string()), " ")
+        elif name in _CATEGORIES:
             column = column.cast(pa.string()).fill_null(NO_SOUND if name in _OF_SOUND else "none")
         elif pa.types.is_floating(column.type):
             # The noise of floating point may follow the label, but no model sees it. Adding 0 unsigns a zero.

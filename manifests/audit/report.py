@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..processing_versions import describe_mixture
 from ..protocols import list_protocols
-from ..schema import SPLITS
+from ..schema import SPLITS, upgraded
 from ..splits.cast import is_true
 from ..splits.leaks import Leak
 from ..splits.notes import awaiting_split
@@ -15,7 +16,7 @@ from ..splits.record import split_fingerprint, split_policy
 from .balance import Balance, balance_findings, find_balance
 from .baseline import Baseline, baseline_finding, fit_baseline
 from .exposure import held_out_techniques, leak_finding, leaks_between, leaks_within, unknown_people
-from .features import read_features
+from .features import MIXED_VERSIONS_ADVICE, read_features
 from .findings import Finding, counted
 from .losses import Loss, find_losses, loss_findings
 from .separation import clusters_of
@@ -42,6 +43,7 @@ class Audit:
 
 def audit_manifest(manifest: pa.Table, *, against: pa.Table | None = None, with_baseline: bool = True) -> Audit:
     """Can a score on these videos be trusted? `against` is a second cache's manifest, to find what the two share."""
+    manifest = upgraded(manifest)
     is_split = bool(is_true(pc.is_in(manifest["split"], pa.array(SPLITS))).any())
     processed = int(is_true(pc.equal(manifest["status"], "ok")).sum())
     clusters, features = clusters_of(manifest), read_features(manifest)
@@ -57,6 +59,7 @@ def audit_manifest(manifest: pa.Table, *, against: pa.Table | None = None, with_
     findings = [
         *map(leak_finding, leaks),
         *(flagged or ([baseline_finding(baseline)] if baseline and baseline.flagged else [])),
+        *_mixed_versions(manifest),
         *loss_findings(losses),
         *unknown_people(manifest),
         *held_out_techniques(manifest, protocols),
@@ -82,6 +85,11 @@ def audit_manifest(manifest: pa.Table, *, against: pa.Table | None = None, with_
         losses=losses,
         balance=balance,
     )
+
+
+def _mixed_versions(manifest: pa.Table) -> Iterator[Finding]:
+    if mixture := describe_mixture(manifest):
+        yield Finding("warning", "mixed_versions", mixture, MIXED_VERSIONS_ADVICE)
 
 
 def _verdict(findings: list[Finding], *, is_complete: bool, is_begun: bool) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..errors import AvshardsError
 from ..people import person
-from ..schema import SCHEMA
+from ..schema import own_column_name
 from ..splits.matching import PathMatcher
 from ..storage import Location
 from ..tables import Sheet, read_table
@@ -185,9 +185,7 @@ def _own_columns(sheet: Sheet, names: list[str], kept: list[int], notes: list[st
     columns = {}
     for name in names:
         texts = pa.array([cell or None for cell in sheet.columns[name]], pa.string())
-        stored_name = name
-        while stored_name in SCHEMA.names or (stored_name != name and stored_name in names):
-            stored_name = f"list_{stored_name}"
+        stored_name = own_column_name(name, names)
         columns[stored_name] = (texts if sheet.typed is None else sheet.typed[name].combine_chunks()).take(kept)
     if renamed := columns.keys() - names:
         notes.append(f"Columns whose names the manifest uses itself are kept as {examples(renamed)}.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,8 +14,8 @@ import pyarrow.compute as pc
 from ...manifests.datasets.settings import ScanSettings
 from ...manifests.errors import AvshardsError
 from ...manifests.lock import writer_lock
-from ...manifests.scanning import Scan, merge_notes, merge_scan, refuse_other_dataset, scan_source, without_moved
-from ...manifests.settings import differences, settings_from
+from ...manifests.scanning import Scan, merge_notes, merge_scan, scan_for_cache, without_moved
+from ...manifests.settings import Given, differences, settings_from
 from ...manifests.splits.assign import extend_split
 from ...manifests.storage import Location, Place
 from ...manifests.store import RECORD_FILE, CacheRecord, read_record, write_record
@@ -25,6 +26,7 @@ from ..shard import LABEL_COLUMNS
 from .cluster import ray_session
 from .ledger import SOURCE_COLUMNS, Ledger, as_pending, with_results
 from .ordering import videos_to_process
+from .outdated import outdated_samples, version_notes, would_mix
 from .progress import Progress
 from .recovery import recover_manifest, with_new_times
 from .settings import JobSettings
@@ -34,33 +36,45 @@ from .tidying import remove_leftovers, rewrite_stale_shards
 # Those that decide what a sample holds.
 _LIBRARIES = ("avshards", "av", "facenet-pytorch", "opencv-python-headless", "simplejpeg", "torch", "torchaudio")
 
+logger = logging.getLogger(__name__)
+
 
 def preprocess(
     source: Place,
     cache: Place,
     *,
-    settings: PreprocessSettings | None = None,
-    scan_settings: ScanSettings | None = None,
+    settings: PreprocessSettings | Given[PreprocessSettings] | None = None,
+    scan_settings: ScanSettings | Given[ScanSettings] | None = None,
     job_settings: JobSettings | None = None,
     progress: bool = False,
     process: Callable[..., Any] | None = None,
 ) -> Summary:
     """Bring `cache` up to date with `source`. Ray starts only if a video is pending; an open session is used.
 
-    Without `settings`, a cache goes on with its own. `process` takes the place of `process_video` on the workers.
+    Args:
+        source: A dataset as released, a CSV or Parquet list, or a folder of videos.
+        cache: A folder or an `s3://` prefix.
+        settings: What is stored. Without them a cache goes on with its own, and once it has samples it refuses others.
+        scan_settings: How the source is read. The cache remembers these too.
+        job_settings: How this run goes about it.
+        progress: Whether to show a bar.
+        process: Takes the place of `process_video` on the workers.
     """
     location, job = Location.of(cache), job_settings or JobSettings()
     with writer_lock(location) as lease:
-        scan = scan_source(source, scan_settings)
-        before = read_record(location) if (location / RECORD_FILE).exists() else CacheRecord("", scan.dataset)
-        refuse_other_dataset(location, before, scan)
+        before = read_record(location) if (location / RECORD_FILE).exists() else None
         stored, recovery_notes = recover_manifest(location)
-        record = _new_record(location, before, scan, settings, has_samples=stored["shard"].null_count < len(stored))
+        scan, record = scan_for_cache(source, location, scan_settings, lambda: stored)
+        has_samples = stored["shard"].null_count < len(stored)
+        chosen = _choose_settings(location, before, scan, settings, has_samples=has_samples)
+        libraries = record.libraries if has_samples else _library_versions()
+        record = dataclasses.replace(record, settings=dataclasses.asdict(chosen), libraries=libraries)
+
         # A video that failed under other settings may succeed under these.
-        stored = _reopen(stored, job.retry if record.settings == before.settings else ("all",))
-        manifest = with_perturbations(merge_scan(with_new_times(stored, scan), scan), _settings_of(record))
+        stored = _reopen(stored, job.retry if chosen == _settings_of(before) else ("all",))
+        manifest = with_perturbations(merge_scan(with_new_times(stored, scan), scan), chosen)
         notes = scan.notes + recovery_notes
-        if scan_settings and scan_settings.derive_audio_labels:
+        if scan.settings.derive_audio_labels:
             from ..audio_labels import derive_audio_labels
 
             manifest, audio_notes = derive_audio_labels(manifest, scan.root)
@@ -72,8 +86,17 @@ def preprocess(
         notes += rewrite_stale_shards(ledger)
         remove_leftovers(ledger)
 
-        videos = videos_to_process(ledger.manifest, limit=job.limit)
-        workers, seconds = _process(videos, record, ledger, job, progress, process) if len(videos) else (0, 0.0)
+        renewing = "outdated" in job.retry
+        renewable, without_video = outdated_samples(ledger.manifest, scan)
+        again = set(renewable["key"].to_pylist()) if renewing else set()
+        videos = videos_to_process(ledger.manifest, limit=job.limit, again=again)
+        if len(videos) and not renewing and would_mix(ledger.manifest):
+            logger.warning("This avshards makes samples otherwise than the one that began %s.", location)
+        with ledger.keeping_samples(again) as failures:
+            workers, seconds = _process(videos, scan, chosen, ledger, job, progress, process)
+        if again:
+            notes += rewrite_stale_shards(ledger)  # takes the replaced samples out
+            remove_leftovers(ledger)
 
         manifest, face_notes = group_by_face(location, ledger.manifest, weights=job.face_weights, progress=progress)
         split = extend_split(manifest)
@@ -86,28 +109,32 @@ def preprocess(
             notes += rewrite_stale_shards(ledger)
             remove_leftovers(ledger)
             stored = stored.filter(pc.field("key").isin(manifest["key"].combine_chunks()))
-        notes += merge_notes(stored, scan)
+        notes += merge_notes(stored, scan) + version_notes(ledger.manifest, scan, failures)
     pending = manifest.filter(pc.field("status") == "pending")
     unfinished = len(pending.filter(pc.field("key").isin(videos["key"].combine_chunks())))
-    return Summary(ledger.manifest, len(videos) - unfinished, seconds, workers, unfinished, notes)
+    not_renewed = len(failures) + len(without_video) if renewing else 0
+    return Summary(ledger.manifest, len(videos) - unfinished, seconds, workers, unfinished, notes, not_renewed)
 
 
 def _process(
     videos: pa.Table,
-    record: CacheRecord,
+    scan: Scan,
+    settings: PreprocessSettings,
     ledger: Ledger,
     job: JobSettings,
     show_progress: bool,
     process: Callable[..., Any] | None,
 ) -> tuple[int, float]:
     """Returns the number of workers, and the seconds from Ray being ready to the last shard being written."""
+    if not len(videos):
+        return 0, 0.0
     with ray_session(job.address, workers=job.workers):
         from .dispatch import Dispatcher
         from .nodes import check_nodes
         from .tasks import Work
 
         started = time.monotonic()
-        work = Work(Location(record.source_root), _settings_of(record), job.device, process)
+        work = Work(scan.root, settings, job.device, process)
         check_nodes(ledger.lease.file, work.root / videos["path"][0].as_py(), job)
         batches = videos.select(["key", "dataset", *LABEL_COLUMNS, *SOURCE_COLUMNS]).to_batches(1024)
         rows = (row for batch in batches for row in batch.to_pylist())
@@ -127,23 +154,38 @@ def _process(
     return dispatcher.slots, seconds
 
 
-def _new_record(
-    cache: Location, before: CacheRecord, scan: Scan, asked: PreprocessSettings | None, *, has_samples: bool
-) -> CacheRecord:
-    """Raises if the cache holds samples made with other settings."""
+def _choose_settings(
+    cache: Location,
+    before: CacheRecord | None,
+    scan: Scan,
+    asked: PreprocessSettings | Given[PreprocessSettings] | None,
+    *,
+    has_samples: bool,
+) -> PreprocessSettings:
+    """The cache's own settings, but for those asked. Raises if it holds samples that were made with others."""
+    given = Given.of(PreprocessSettings, asked)
+    if scan.cropped and isinstance(asked, PreprocessSettings) and not asked.cropped:
+        given = given.without("cropped")  # an object's default does not overrule what is known of the dataset
+
     stored = _settings_of(before)
-    settings = asked or stored
-    settings = dataclasses.replace(settings, cropped=settings.cropped or scan.cropped)
-    if has_samples and (changes := differences(stored, settings)):
-        raise AvshardsError(
-            f"{cache} was built with other settings: {'; '.join(changes)}. Give the same ones, or a new cache."
-        )
-    libraries = before.libraries if has_samples else _library_versions()
-    return CacheRecord(scan.root.uri, scan.dataset, dataclasses.asdict(settings), libraries)
+    own = stored or PreprocessSettings()
+    if has_samples:
+        if changes := differences(own, given.over(own)):
+            raise AvshardsError(
+                f"{cache} was built with other settings: {'; '.join(changes)}. Leave those out, or give a new cache."
+            )
+        return own
+    is_new_dataset = stored is None or (before is not None and before.dataset != scan.dataset)
+    if scan.cropped and is_new_dataset:
+        own = dataclasses.replace(own, cropped=True)
+    return given.over(own)
 
 
-def _settings_of(record: CacheRecord) -> PreprocessSettings:
-    return settings_from(PreprocessSettings, record.settings or {})
+def _settings_of(record: CacheRecord | None) -> PreprocessSettings | None:
+    """None for a cache that is new or only scanned."""
+    if record is None or record.settings is None:
+        return None
+    return settings_from(PreprocessSettings, record.settings)
 
 
 def _library_versions() -> dict[str, str]:

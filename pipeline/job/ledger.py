@@ -1,8 +1,8 @@
 """The manifest during a build: results gather in memory, and are saved every so often."""
 
 import time
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,8 @@ class Ledger:
         self.cache, self.lease = cache, lease
         self._manifest = manifest
         self._results: list[Row] = []
+        self._kept_keys: Collection[str] = ()
+        self._failures: list[Row] = []
         self._last_number = max(map(shard_number, shard_sizes(cache)), default=-1)
         self._due = time.monotonic() + _SHORTEST_INTERVAL_S
 
@@ -37,7 +39,21 @@ class Ledger:
 
     def add(self, results: Iterable[Row]) -> None:
         """Each replaces all that is measured and stored for its key."""
-        self._results.extend(results)
+        for result in results:
+            if result["key"] in self._kept_keys and result["status"] != "ok":
+                self._failures.append(result)
+            else:
+                self._results.append(result)
+
+    @contextmanager
+    def keeping_samples(self, keys: Collection[str]) -> Iterator[list[Row]]:
+        """Within the block, only a new sample replaces that of one of `keys`. Yields the failures that did not."""
+        self._kept_keys = keys
+        self._failures = []
+        try:
+            yield self._failures
+        finally:
+            self._kept_keys = ()
 
     def next_shard_number(self) -> int:
         self._last_number += 1

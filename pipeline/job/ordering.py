@@ -1,5 +1,7 @@
 """The order in which videos are processed, every beginning of which is a fair sample."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +20,11 @@ def fair_order(manifest: pa.Table) -> np.ndarray:
     return shuffled[np.argsort((ranks + 0.5) / sizes[kinds], kind="stable")]
 
 
-def videos_to_process(manifest: pa.Table, *, limit: int | None) -> pa.Table:
-    """The pending rows, in order. A limit counts those done before, so one command always means the same videos."""
+def videos_to_process(manifest: pa.Table, *, limit: int | None, again: Collection[str] = ()) -> pa.Table:
+    """The pending rows and those whose keys are in `again`, in order.
+
+    A limit counts those done before, so one command always means the same videos.
+    """
     present = manifest.filter(pc.field("status") != "missing")
-    return present.take(fair_order(present)[:limit]).filter(pc.field("status") == "pending")
+    is_wanted = (pc.field("status") == "pending") | pc.field("key").isin(pa.array(list(again), pa.string()))
+    return present.take(fair_order(present)[:limit]).filter(is_wanted)

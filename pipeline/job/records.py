@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...manifests.schema import FIRST_PROCESSING_VERSION
 from ...manifests.storage import Location
 from ..shard import LABEL_COLUMNS, SHARDS_FOLDER, labels_json, write_shard
 
@@ -57,7 +58,9 @@ def committed_rows(cache: Location, name: str, size: int) -> list[Row]:
     """The rows of a shard of `size` bytes; none unless its record is whole and agrees."""
     try:
         record = json.loads(record_of(cache, name).read_bytes())
-        return record["rows"] if record["bytes"] == size and is_current(name, record["rows"]) else []
+        if record["bytes"] != size or not is_current(name, record["rows"]):
+            return []
+        return [{"processing_version": FIRST_PROCESSING_VERSION} | row for row in record["rows"]]
     except (FileNotFoundError, ValueError, KeyError):
         return []
 

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from ...manifests.errors import AvshardsError
 from ...manifests.scanning import Scan
-from ...manifests.schema import manifest_from_rows
+from ...manifests.schema import FIRST_PROCESSING_VERSION, manifest_from_rows
 from ...manifests.storage import Location, with_retries
 from ...manifests.store import MANIFEST_FILE, read_manifest
 from ..hashing import content_hash
@@ -39,12 +39,19 @@ def recover_manifest(cache: Location) -> tuple[pa.Table, list[str]]:
         with ThreadPoolExecutor(_READERS) as pool:
             records = pool.map(lambda name: with_retries(lambda: committed_rows(cache, name, sizes[name])), unnamed)
             found = {row["key"]: row for rows in records for row in rows}  # the newest shard counts
-        statuses = dict(zip(manifest["key"].to_pylist(), manifest["status"].to_pylist(), strict=True))
-        adopted = (row for key, row in found.items() if statuses.get(key, "ok") != "ok")
+        listed = {row["key"]: row for row in manifest.select(["key", "status", "processing_version"]).to_pylist()}
+        adopted = (row for key, row in found.items() if key in listed and _supersedes(row, listed[key]))
         manifest = with_results(manifest, adopted, RESULT_COLUMNS + SOURCE_COLUMNS)
-        unlisted = manifest_from_rows(row for key, row in found.items() if key not in statuses)
+        unlisted = manifest_from_rows(row for key, row in found.items() if key not in listed)
         manifest = pa.concat_tables([manifest, unlisted], promote_options="default")
     return manifest, notes
+
+
+def _supersedes(committed: Row, listed: Row) -> bool:
+    """Whether a shard's row is to replace the manifest's, which has no sample or an outdated one."""
+    if listed["status"] != "ok":
+        return True
+    return committed["processing_version"] > (listed["processing_version"] or FIRST_PROCESSING_VERSION)
 
 
 def with_new_times(stored: pa.Table, scan: Scan) -> pa.Table:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ...manifests.settings import check_settings, setting
 
-Cause = Literal["no_face", "unreadable", "too_large", "timeout", "crashed", "all"]
+Cause = Literal["no_face", "unreadable", "too_large", "timeout", "crashed", "all", "outdated"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +13,11 @@ class JobSettings:
     workers: int | None = setting(None, "How many videos to process at once; by default one per core.", minimum=1)
     address: str | None = setting(None, "Join a running Ray cluster: auto or HOST:PORT. Without it, Ray starts here.")
     limit: int | None = setting(None, "Process a fair sample of this many videos, and project the whole.", minimum=1)
-    retry: tuple[Cause, ...] = setting((), "Process again the videos that failed with this status; may be repeated.")
+    retry: tuple[Cause, ...] = setting(
+        (),
+        "Process again the videos that failed with this status, all that failed, or the outdated samples, which an "
+        "avshards made that cropped otherwise; may be repeated.",
+    )
     device: Literal["cpu", "cuda"] = setting("cpu", "Where MTCNN runs.")
     gpu_share: float = setting(0.125, "The share of a GPU that one worker takes, with cuda.", minimum=0.01, maximum=1)
     timeout: float | None = setting(

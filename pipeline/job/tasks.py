@@ -12,6 +12,7 @@ import ray
 from zlib_ng.zlib_ng import crc32
 
 from ...manifests.storage import Location, with_retries
+from ..processing_version import PROCESSING_VERSION
 from ..settings import PreprocessSettings
 from .cluster import restore_home
 from .records import Row, commit_shard
@@ -51,7 +52,7 @@ def run_video(work: Work, key: str, path: str, suspect: bool) -> Iterator[Any]:
     if video.sample is None:
         yield video.row
     else:
-        yield video.row | {"sample_crc": crc32(video.sample.body)}
+        yield {"processing_version": PROCESSING_VERSION} | video.row | {"sample_crc": crc32(video.sample.body)}
         yield np.frombuffer(video.sample.body, np.uint8)  # an array is read from shared memory without a copy
 
 

@@ -2,21 +2,24 @@
 
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
 from ...manifests.errors import AvshardsError
+from ...manifests.people import with_aliases, without_folder
+from ...manifests.processing_versions import describe_mixture
 from ...manifests.protocols import find_protocol
 from ...manifests.splits.record import split_fingerprint
 from ...manifests.storage import Location, Place
-from ...manifests.store import RECORD_FILE
+from ...manifests.store import RECORD_FILE, read_record
 from ...pipeline.cache import open_cache
-from ..exposure import seen_keys
+from ..exposure import Exposure, seen_keys
 from ..loader.clips import clip_loader
 from ..ranks import Rank, run_on_ranks
-from ..runs import Run, load_run
+from ..runs import Run, RunRecord, load_run
 from ..settings import DeviceSettings
 from .candidates import Candidates, refuse_empty
 from .report import Evaluation, judge
@@ -75,7 +78,8 @@ def _choose(run: Run, cache: str, settings: EvaluationSettings, *, named: bool) 
     protocol = settings.protocol or (record.settings.protocol if trained or resplit else "standard")
     candidates = Candidates.of(cache, manifest, settings, protocol)
     candidates.leave_out_unprocessed()
-    seen = seen_keys(manifest, [record.train] if trained and settings.split == "val" else [record.train, record.val])
+    exposures = [record.train] if trained and settings.split == "val" else [record.train, record.val]
+    seen = seen_keys(manifest, [_with_later_names(exposure, record) for exposure in exposures])
     paper = bool(trained and trained.split_policy == "paper") and settings.split in ("val", "test")
     candidates.handle_seen(seen, paper_policy=paper, keep=settings.keep_seen)
     if learnt := [name for name in find_protocol(manifest, protocol).held_out if name in record.classes]:
@@ -87,7 +91,19 @@ def _choose(run: Run, cache: str, settings: EvaluationSettings, *, named: bool) 
         candidates.notes.append(f"{unnamed} scored videos name nobody, so someone seen in training may be in them.")
     if other := [name for name in _FRAMING if getattr(opened.settings, name) != getattr(record.preprocessing, name)]:
         candidates.notes.append(f"{cache} frames faces otherwise than the training cache ({', '.join(other)}).")
+    if mixture := describe_mixture(candidates.rows):
+        candidates.notes.append(f"{mixture} See `avshards audit`.")
     return candidates, protocol
+
+
+def _with_later_names(exposure: Exposure, record: RunRecord) -> Exposure:
+    """Numbered people are named after their list's folder, and a training cache knows where that has moved since."""
+    if all(without_folder(name) == name for name in exposure.identities):
+        return exposure
+    for trained in record.caches:
+        with suppress(AvshardsError, OSError):  # a run outlives its caches
+            exposure = exposure.also_named(with_aliases(exposure.identities, read_record(trained.location).roots))
+    return exposure
 
 
 def _score_rank(

@@ -1,10 +1,10 @@
 """Which videos are judged, and how a video's clips become one score."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from ...manifests.errors import AvshardsError
-from ...manifests.settings import check_settings, setting
+from ...manifests.settings import Given, check_settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +16,8 @@ class ScoreSettings:
 
     def __post_init__(self) -> None:
         check_settings(self)
-        if self.aggregate == "first" and self.clips not in (1, ScoreSettings.clips):
-            raise AvshardsError(f"clips is {self.clips}, but only the first is scored; set aggregate to mean or max.")
+        if self.clips != ScoreSettings.clips:
+            _refuse_unused_clips(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,3 +38,14 @@ class PredictSettings(ScoreSettings):
     )
     workers: int | None = setting(None, "Videos processed at once. By default as the cores allow.", minimum=1)
     gpu: bool = setting(True, "Score on a GPU where there is one.")
+
+
+def check_given_clips(given: Given[Any]) -> None:
+    """Raise where a user named a number of clips that has no effect, be it the default one."""
+    if "clips" in given.values:
+        _refuse_unused_clips(given.settings)
+
+
+def _refuse_unused_clips(settings: ScoreSettings) -> None:
+    if settings.aggregate == "first" and settings.clips != 1:
+        raise AvshardsError(f"clips is {settings.clips}, but only the first is scored; set aggregate to mean or max.")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 from ...manifests.errors import AvshardsError
-from ...manifests.settings import check_settings, read_toml, refuse_unknown, settings_from
-from ..evaluation.settings import EvaluationSettings
+from ...manifests.settings import Given, check_settings, read_toml, refuse_unknown
+from ..evaluation.settings import EvaluationSettings, check_given_clips
 from ..loader.settings import ClipSettings
 from ..settings import TrainSettings
 
@@ -49,7 +49,7 @@ class Recipe:
     name: str
     layout: Layout
     variants: dict[str, dict[str, Any]]  # by name, the training and clip settings that make it
-    evaluations: dict[str, EvaluationSettings]
+    evaluations: dict[str, Given[EvaluationSettings]]
     paper: Published | None
 
 
@@ -67,11 +67,13 @@ def load_recipe(recipe: str | os.PathLike[str]) -> Recipe:
                 raise AvshardsError(f"A variant cannot set {fixed.pop()}; use the key protocols and the flag --seeds.")
             apply_variant(overrides, TrainSettings(), ClipSettings())
         evaluations = {
-            name: settings_from(EvaluationSettings, table)
+            name: Given(EvaluationSettings, table)
             for name, table in (_named_tables(values, "evaluations") or {"": {}}).items()
         }
+        for evaluation in evaluations.values():
+            check_given_clips(evaluation)
         paper = _published(values.pop("paper")) if "paper" in values else None
-        return Recipe(path.stem, settings_from(Layout, values), variants, evaluations, paper)
+        return Recipe(path.stem, Given(Layout, values).settings, variants, evaluations, paper)
     except AvshardsError as error:
         raise AvshardsError(f"In the recipe {recipe}: {error}") from error
 

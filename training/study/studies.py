@@ -4,23 +4,27 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...manifests.errors import AvshardsError
 from ...manifests.lock import writer_lock
+from ...manifests.settings import Given, changed_values
 from ...manifests.storage import Location, Place
 from ...manifests.store import RECORD_FILE
 from ...pipeline.job.cluster import cluster_address
 from ..loader.settings import ClipSettings
 from ..settings import ComputeSettings, TrainSettings
-from .grid import Trial, changed_settings, plan_trials
+from .grid import Trial, plan_trials
 from .recipe import Recipe, load_recipe
 from .results import Grid, collect
 from .running import run_here, run_on_cluster
 from .settings import StudySettings
 from .tables import caption, latex, markdown
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -44,22 +48,35 @@ def plan_study(
     out: Place,
     *,
     study: StudySettings | None = None,
-    settings: TrainSettings | None = None,
-    clips: ClipSettings | None = None,
+    settings: TrainSettings | Given[TrainSettings] | None = None,
+    clips: ClipSettings | Given[ClipSettings] | None = None,
 ) -> Study:
     """List what `recipe`, a shipped one or a TOML file, asks of the caches. Nothing is written."""
-    loaded, location, seeds = load_recipe(recipe), Location.of(out), (study or StudySettings()).seeds
-    settings, clips = settings or TrainSettings(), clips or ClipSettings()
+    loaded = load_recipe(recipe)
+    location = Location.of(out)
+    seeds = (study or StudySettings()).seeds
     if (location / RECORD_FILE).exists():
         raise AvshardsError(f"{location} is a cache; give --out a folder of its own.")
-    trials = plan_trials(loaded, Location.all_of(caches), location, settings=settings, clips=clips, seeds=seeds)
+    trials, baseline = plan_trials(
+        loaded,
+        Location.all_of(caches),
+        location,
+        settings=_named(settings or TrainSettings()),
+        clips=_named(clips or ClipSettings()),
+        seeds=seeds,
+    )
     remarks = [caption(loaded.layout, seeds)]
     for cache in dict.fromkeys(trial.cache for trial in trials):
         remarks.append(f"{cache.name} has {cache.videos:,} videos, split by the policy {cache.policy}.")
-    if changed := changed_settings(settings, clips):
+    if changed := baseline.changes:
         listed = ", ".join(f"{name} = {value}" for name, value in changed.items())
         remarks.append(f"Changed from the default settings, which are the paper's: {listed}.")
     return Study(loaded, location / loaded.name, trials, remarks)
+
+
+def _named(asked: T | Given[T]) -> Given[T]:
+    """A settings object leaves to the recipe whatever it has at the default."""
+    return asked if isinstance(asked, Given) else Given(type(asked), changed_values(asked))
 
 
 def run_study(
