@@ -69,6 +69,14 @@ def test_a_planted_shortcut_is_named_on_its_manipulation_only(clean, feature, me
     assert flagged(planted) == {(feature, method)}
 
 
+def test_a_processing_version_is_a_shortcut_where_it_follows_the_label(clean):
+    by_method = with_columns(clean, processing_version=np.where(values(clean, "method") == "fsgan", 2, 1))
+    assert flagged(by_method) == {("processing_version", "fsgan")}
+    assert "--retry outdated" in audit_manifest(by_method).findings[0].advice
+    by_person = with_columns(clean, processing_version=np.where(np.arange(len(clean)) < len(clean) // 2, 1, 2))
+    assert kinds(audit_manifest(by_person)) == ["mixed_versions"]
+
+
 def test_a_method_is_judged_apart_for_each_audio_label(clean):
     cloned = (values(clean, "method") == "wav2lip") & (np.arange(len(clean)) // 5 % 2 == 0)
     silence = values(clean, "leading_silence_s") + 0.1 * cloned

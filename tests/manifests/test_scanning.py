@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from avshards.manifests import read_manifest, scan, scan_source
+from avshards.manifests import ScanSettings, audit_manifest, read_manifest, scan, scan_source
+from avshards.manifests.people import people_of
 from avshards.manifests.schema import with_columns
 from avshards.manifests.storage import Location
 from avshards.manifests.store import write_manifest
@@ -116,3 +117,50 @@ def test_rows_of_a_manifest_make_a_list_with_the_same_people(cli, tmp_path):
     for source in (tmp_path / "rows.csv", cache / "manifest.parquet"):
         assert scan_source(source).manifest.select(columns) == read_manifest(cache).sort_by("path").select(columns)
     assert "Unused: 1 video (the list marks it so)." in cli("scan", tmp_path / "rows.csv", tmp_path / "again")[1]
+
+
+def test_a_cache_remembers_how_its_list_is_read_until_told_otherwise(cli, tmp_path):
+    listing, cache = tmp_path / "list.csv", tmp_path / "cache"
+    listing.write_text("path,label,identity\na.mp4,0,12\n")
+
+    def stored():
+        return read_manifest(cache).select(["label", "identity"]).to_pylist()
+
+    scan(listing, cache, ScanSettings(fake_label=0, corpus="lab"))
+    assert cli("scan", listing, cache)[0] == 0
+    scan(listing, cache, ScanSettings(dataset="list"))
+    assert stored() == [{"label": "fake", "identity": "lab:12"}]
+
+    assert "From now on the cache's fake_label is 1, not 0." in cli("scan", listing, cache, "--fake-label", 1)[1]
+    assert stored() == [{"label": "real", "identity": "lab:12"}]
+    cli("scan", listing, cache, "--corpus", "")
+    assert stored() == [{"label": "real", "identity": "12"}]
+
+
+def test_a_folder_that_was_named_as_one_may_gain_a_list(tmp_path):
+    source = touch(tmp_path / "videos", "a.mp4")
+    scan(source, tmp_path / "cache", ScanSettings(dataset="folder"))
+    (source / "list.csv").write_text("path,label\na.mp4,fake\n")
+    assert scan(source / "list.csv", tmp_path / "cache").manifest["label"].to_pylist() == ["fake"]
+
+
+def test_numbered_people_keep_their_names_and_their_leaks_when_their_folder_moves(tmp_path):
+    def scanned(folder, cache):
+        (folder / "list.csv").write_text(f"path,identity\n{cache}.mp4,12\n")
+        return scan(folder / "list.csv", tmp_path / cache).manifest
+
+    def shared_people(one, other):
+        return [leak.count for leak in audit_manifest(one, against=other).leaks]
+
+    first = touch(tmp_path / "first", "notes.txt")
+    before, left_behind = scanned(first, "moved"), scanned(first, "left")
+    second = first.rename(tmp_path / "second")
+    scanned(second, "moved")
+    made_between = scanned(second, "between")
+    (tmp_path / "moved/manifest.parquet").unlink()
+    moved = scanned(second.rename(tmp_path / "third"), "moved")
+
+    assert people_of(moved) == people_of(before)
+    for other in (left_behind, made_between):
+        assert shared_people(moved, other) == shared_people(other, moved) == [1]
+    assert shared_people(moved, scanned(touch(tmp_path / "unrelated", "notes.txt"), "other")) == []

@@ -1,10 +1,16 @@
 """A cache of any release opens, verifies and resumes, after it was moved."""
 
+from pathlib import Path
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
-from avshards.manifests import read_manifest, split_fingerprint
+from avshards.manifests import audit_manifest, query, read_manifest, split_fingerprint
+from avshards.manifests.schema import SCHEMA
 from avshards.pipeline import open_cache, verify
+from avshards.training import ClipSettings, clip_loader
+from support.archives import written
 
 CACHES = ["cache", "unfinished", "lossless"]
 # JPEG decoders may round a pixel otherwise.
@@ -53,3 +59,65 @@ def test_resuming_processes_the_pending_videos_alone(expected, cli):
     assert set(before["shard"].drop_null().to_pylist()) < set(read_manifest("unfinished")["shard"].to_pylist())
     found = verify("unfinished")
     assert (found.damage, found.outdated, found.samples) == ([], [], len(rows))
+
+
+@pytest.mark.parametrize("flags", [[], ["--crop-size", 32], ["--corpus", "lab"], ["--fake-label", 0]])
+def test_a_rerun_without_all_its_flags_changes_nobody_and_no_shard(expected, cli, flags):
+    shards = written(Path("unfinished/shards"))
+    for _run in range(2):  # the first run works the scan settings out, and the second finds them recorded
+        status, output, _ = cli("preprocess", "videos/coded.csv", "unfinished", "--limit", 13, *flags)
+        assert status == 0 and "nothing to process" in output and "From now on" not in output
+        assert rows_of("unfinished", expected["unfinished"]["rows"]) == expected["unfinished"]["rows"]
+    assert written(Path("unfinished/shards")) == shards
+
+
+def test_a_scan_without_flags_keeps_people_and_takes_a_corrected_label(expected, cli):
+    listing = Path("videos/coded.csv")
+    listing.write_text(listing.read_text().replace("person000/0-real-a.mp4,0,,,1", "person000/0-real-a.mp4,0,,,0"))
+    assert cli("scan", listing, "unfinished")[0] == 0
+    rows = expected["unfinished"]["rows"]
+    corrected = [row | {"label": "fake"} if row["path"] == "person000/0-real-a.mp4" else row for row in rows]
+    assert rows_of("unfinished", rows) == corrected != rows
+
+
+def test_a_deleted_manifest_is_rebuilt_from_the_records(expected, cli):
+    Path("unfinished/manifest.parquet").unlink()
+    status, output, _ = cli("preprocess", "videos/coded.csv", "unfinished", "--limit", 13)
+    assert status == 0 and "nothing to process" in output
+    rows = [{name: row[name] for name in ("key", "label", "identities")} for row in expected["unfinished"]["rows"]]
+    assert rows_of("unfinished", rows) == rows
+    assert read_manifest("unfinished")["processing_version"].drop_null().to_pylist() == [1] * 13
+
+
+def test_every_reader_gets_the_columns_that_were_added_since(expected, cli):
+    manifest = read_manifest("unfinished")
+    assert manifest.column_names == SCHEMA.names
+    versions = [1 if row["status"] == "ok" else None for row in expected["unfinished"]["rows"]]
+    assert manifest["processing_version"].to_pylist() == versions
+    assert read_manifest("unfinished", columns=["processing_version"]).to_pydict() == {"processing_version": versions}
+    assert query("cache", "SELECT DISTINCT processing_version AS v FROM manifest").to_pylist() == [{"v": 1}]
+    assert audit_manifest(pq.read_table("cache/manifest.parquet"), with_baseline=False).processed == 16
+
+    where = "processing_version = 1"
+    loader = clip_loader(["cache", "unfinished"], where=where, workers=0, settings=ClipSettings(frames=2))
+    assert sum(len(batch["key"]) for batch in loader) == 16 + 13
+    for command in (
+        ["audit", "cache", "--html", "audit.html"],
+        ["protocols", "cache"],
+        ["show", "cache", "person000/0-real-a.mp4"],
+        ["export", "cache", "exported", "--where", where],
+        ["split", "cache", "--export", "split.csv"],
+        ["split", "cache", "--seed", 1],
+        ["verify", "cache"],
+    ):
+        assert cli(*command)[0] == 0, command
+
+
+def test_a_lists_own_column_makes_way_for_an_added_one_of_its_name(expected):
+    stored = pq.read_table("cache/manifest.parquet")
+    studios = stored["studio"]
+    pq.write_table(stored.rename_columns({"studio": "processing_version"}), "cache/manifest.parquet")
+    manifest = read_manifest("cache")
+    assert manifest["list_processing_version"] == studios
+    assert set(manifest["processing_version"].to_pylist()) == {1}
+    assert query("cache", "SELECT max(processing_version) AS v FROM manifest").to_pylist() == [{"v": 1}]

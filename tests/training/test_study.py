@@ -10,8 +10,9 @@ from avshards.manifests.schema import with_columns
 from avshards.manifests.splits.record import SplitRecord, with_record
 from avshards.manifests.store import read_manifest, read_record, write_manifest, write_record
 from avshards.pipeline.job.cluster import ray_session
-from avshards.training import evaluate, load_run
+from avshards.training import TrainSettings, evaluate, load_run
 from avshards.training.study.studies import plan_study
+from support.archives import written
 from support.runs import FLAGS, labelled_videos, people, write_labelled
 
 SMALL = (*FLAGS, "--epochs", 1)
@@ -42,10 +43,6 @@ def table_rows(folder):
     lines = [line for line in (folder / "table.md").read_text().splitlines() if line.startswith("| ")]
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}
-
-
-def written(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
 
 
 def test_the_table_holds_what_evaluate_gives_and_nothing_is_done_twice(cli, cache, recipe, tmp_path):
@@ -92,6 +89,18 @@ def test_a_changed_cache_reuses_nothing(cache, recipe, tmp_path, column, value):
     write_manifest(changed, with_columns(manifest, **{column: [value, *manifest[column].to_pylist()[1:]]}))
     before, after = ({trial.run for trial in plan_study(recipe, [one], tmp_path).trials} for one in (cache, changed))
     assert len(before) == 2 and before.isdisjoint(after)
+
+
+def test_an_added_column_counts_only_where_a_condition_names_it(cache, recipe, tmp_path):
+    changed = shutil.copytree(cache, tmp_path / "changed")
+    manifest = read_manifest(changed)
+    write_manifest(changed, with_columns(manifest, processing_version=[2] * len(manifest)))
+
+    def is_reused(where):
+        plans = (plan_study(recipe, one, tmp_path, settings=TrainSettings(where=where)) for one in (cache, changed))
+        return len({plan.trials[0].run for plan in plans}) == 1
+
+    assert is_reused(None) and not is_reused("Processing_Version = 2")
 
 
 def test_both_directions_train_at_the_lower_rate_and_test_on_the_other_cache(cache, tmp_path):
