@@ -49,6 +49,11 @@ def test_a_fakes_audio_is_labelled_by_its_originals(cli, tmp_path):
         "orphan.mp4": (None, None),
     }
 
+    # The cache remembers the flag, for the videos that come later.
+    write(part / "later.mp4", other)
+    (part / "metadata.json").write_text(json.dumps(entries | {"later.mp4": entries["converted.mp4"]}))
+    assert "1 fake, 0 real" in cli("scan", part, tmp_path / "cache")[1]
+
 
 @pytest.mark.parametrize("codec", ["aac", "libmp3lame"])
 def test_real_speech_is_the_same_after_encoding_and_unlike_other_speech(shared, tmp_path, codec):

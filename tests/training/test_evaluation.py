@@ -29,6 +29,12 @@ def stranger(path, **columns):
     return people("test", "x")[0] | {"path": path, "content_hash": path} | columns
 
 
+def test_samples_of_two_processing_versions_are_noted(trained_run, tmp_path):
+    videos = [stranger(f"{version}.mp4", processing_version=version) for version in (1, 2)]
+    evaluation = evaluate(trained_run, write_labelled(tmp_path, videos), settings=EvaluationSettings(resamples=0))
+    assert any("1 by version 1, 1 by version 2" in note for note in evaluation.notes)
+
+
 def test_the_command_reports_and_saves_every_figure(trained_run, tmp_path, cli):
     status, out, _ = cli("evaluate", trained_run.location, "--out", tmp_path, "--embeddings")
     assert status == 0 and "Scored 12 of 12 videos" in out and "AUC trimmed" in out and "swap (real audio)" in out
