@@ -29,8 +29,8 @@ CASES = {
     "perturbed": {"perturb": "rotate"},
 }
 # The mean difference that other processors and libraries may cause: in grey levels, pixels, seconds, full scale and
-# the logarithm of power. It is well below that from moving the crop by 1% or the sound by one sample.
-TOLERANCES = {"frames": 1.0, "crops": 0.1, "states": 0, "times_s": 1e-6, "waveform": 1e-4, "mel": 0.02}
+# the logarithm of power. The lowest libraries differ by 1.5 levels and 0.11 pixels; a crop moved by 1% by 2.9 and 0.35.
+TOLERANCES = {"frames": 2.5, "crops": 0.2, "states": 0, "times_s": 1e-6, "waveform": 1e-4, "mel": 0.02}
 # These keep a record small.
 FRAME_STEP = 8
 SOUND_STEP = 16
