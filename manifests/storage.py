@@ -120,7 +120,9 @@ class Location:
         try:
             with pa.OSFile(str(partial), "wb") as stream:
                 yield stream
-                os.fsync(stream.fileno())
+            # Before pyarrow 25 the stream does not give its descriptor. A sync through any other covers the whole file.
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
