@@ -10,6 +10,8 @@ import warnings
 
 import numpy as np
 
+from .torch_addons import load_addon
+
 N_FFT = 321
 HOP = 160
 N_MELS = 64
@@ -64,6 +66,7 @@ def _bases() -> tuple[np.ndarray, np.ndarray]:
 def _bands(sample_rate: int, max_hz: float | None) -> np.ndarray:
     """[161, 64]. Importing torch waits until here, since reading stored mels does not need it."""
     with _WARNING_FILTERS:
+        load_addon("torchaudio")
         from torchaudio.functional import melscale_fbanks
 
         with warnings.catch_warnings():

@@ -17,6 +17,7 @@ from ..manifests.storage import Location, Place
 from ..pipeline.decoding import RefusedVideoError, open_container, video_stream
 from ..pipeline.sample_reader import read_packed
 from ..pipeline.settings import PreprocessSettings
+from ..pipeline.torch_addons import load_addon
 from ..pipeline.video import ProcessedVideo, process_video
 from .evaluation.scoring import SCORE_COLUMNS, Scorer, clips_to_score, score_columns, score_videos
 from .evaluation.settings import PredictSettings
@@ -41,7 +42,9 @@ def predict(
     progress: bool = False,
 ) -> pa.Table:
     """A row for each video, given as files or folders. One that cannot be scored has a `status` and an `error`."""
-    run, settings = load_run(run), settings or PredictSettings()
+    load_addon("torchaudio")  # or every video with sound would fail, as if the fault were its own
+    run = load_run(run)
+    settings = settings or PredictSettings()
     files = dict(_find([videos] if isinstance(videos, str | os.PathLike | Location) else videos))
     device = torch.device("cuda" if settings.gpu and torch.cuda.is_available() else "cpu")
     scorer = Scorer(run.load_model(), device)

@@ -2,9 +2,7 @@
 
 import hashlib
 import http.client
-import io
 import os
-import pickle
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +11,7 @@ import numpy as np
 
 from ...manifests.errors import AvshardsError
 from ...manifests.storage import Location
+from ..torch_addons import load_addon
 
 URL = "https://github.com/timesler/facenet-pytorch/releases/download/v2.2.9/20180402-114759-vggface2.pt"
 WEIGHTS_VARIABLE = "AVSHARDS_FACE_WEIGHTS"
@@ -54,16 +53,19 @@ def digest(weights: bytes) -> str:
 
 class FaceNetwork:
     def __init__(self, weights: bytes) -> None:
+        load_addon("torchvision")  # facenet-pytorch imports it
         import torch
         from facenet_pytorch import InceptionResnetV1
+
+        from ..weights import NotTensorsError, read_tensors
 
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         with torch.device("meta"):
             model = InceptionResnetV1()
         try:
-            state = torch.load(io.BytesIO(weights), map_location="cpu", weights_only=True)
+            state = read_tensors(weights)
             model.load_state_dict({k: v for k, v in state.items() if not k.startswith("logits.")}, assign=True)
-        except (pickle.UnpicklingError, RuntimeError, AttributeError, EOFError, KeyError, IndexError) as error:
+        except (NotTensorsError, RuntimeError) as error:
             raise NoWeightsError("the weights file is not a state dict of InceptionResnetV1") from error
         self._model = model.eval().to(self._device, torch.float32, memory_format=torch.channels_last)
 

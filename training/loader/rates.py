@@ -19,6 +19,10 @@ class AudioFormat:
     sample_rate: int | None  # None: each video's own
     max_hz: float | None = None  # where the bands end; None: at the Nyquist frequency, as in the stored mel
 
+    def is_stored_at(self, own_rate: int) -> bool:
+        """Whether the stored mel of a video with this sample rate has this format."""
+        return self.sample_rate in (None, own_rate) and self.max_hz is None
+
 
 def choose_audio_format(rows: pa.Table, sample_rate: str | int | None = None) -> AudioFormat:
     """The format for a model trained on these manifest rows. `sample_rate` is `ClipSettings.sample_rate`."""

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import scipy.fft
 
 from ...pipeline.mel import HOP, N_MELS, SILENT_MEL, log_mel
 from ...pipeline.sample_reader import SampleReader
+from ...pipeline.torch_addons import load_addon
 from .placement import Row, Stretch
 from .rates import AudioFormat
 
@@ -20,6 +22,13 @@ class ClipSound:
     mel: np.ndarray  # float32 [64, columns]; that of silence where masked
     mask: np.ndarray  # bool [columns]: there is sound
     waveform: np.ndarray | None  # float32 [160 columns]; 0 where masked
+
+
+def check_mels_can_be_made(rows: pa.Table, audio: AudioFormat) -> None:
+    """Raise now if one of these videos needs a new mel and torchaudio does not load. Stored mels do without it."""
+    own_rates = rows["sample_rate"].drop_null().unique().to_pylist()
+    if not all(audio.is_stored_at(rate) for rate in own_rates):
+        load_addon("torchaudio")
 
 
 def cut_sound(
@@ -50,7 +59,7 @@ def cut_sound(
         return ClipSound(mel, mask, samples)
     heard = slice(start - first, stop - first)
     mask[heard] = True
-    stored = rate == own_rate and audio.max_hz is None
+    stored = audio.is_stored_at(own_rate)
     if stored:
         mel[:, heard] = reader.mel(start, stop)
     if not stored or samples is not None:
