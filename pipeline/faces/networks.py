@@ -4,11 +4,14 @@ Importing that package loads torchvision and torch's compiler, which would cost 
 """
 
 import importlib.metadata
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import torch
 from torch.nn import functional
+
+from ..weights import read_tensors
 
 # The side of the pooling after each convolution.
 _POOLS = {"pnet": (2, None, None), "rnet": (3, 3, None), "onet": (3, 3, 2, None)}
@@ -17,7 +20,7 @@ _POOLS = {"pnet": (2, None, None), "rnet": (3, 3, None), "onet": (3, 3, 2, None)
 class Network:
     def __init__(self, name: Literal["pnet", "rnet", "onet"], device: str) -> None:
         file = importlib.metadata.distribution("facenet-pytorch").locate_file(f"facenet_pytorch/data/{name}.pt")
-        stored = torch.load(str(file), map_location=device, weights_only=True)
+        stored = {key: value.to(device) for key, value in read_tensors(Path(str(file)).read_bytes()).items()}
         self._weights = {
             key: value.contiguous(memory_format=torch.channels_last) if value.ndim == 4 else value
             for key, value in stored.items()

@@ -21,12 +21,15 @@ def film(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "side"), [("PNet", 37), ("RNet", 24), ("ONet", 48)])
-def test_the_networks_equal_facenet_pytorchs(name, side):
+@pytest.mark.filterwarnings("ignore:Environment variable TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
+def test_the_networks_equal_facenet_pytorchs(name, side, monkeypatch):
+    ours = Network(name.lower(), "cpu")
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # torch 2.16 opens the wheel's old files only on trust
     images = np.stack([scene(0, (seed, side / 2, side / 2, side * 0.9), width=side, height=side) for seed in range(3)])
     with torch.no_grad():
         *expected, classes = getattr(facenet_pytorch, name)()((torch.tensor(images).permute(0, 3, 1, 2) - 127.5) / 128)
-    for ours, stock in zip(Network(name.lower(), "cpu")(images), [classes[:, 1], *expected], strict=True):
-        assert ours == pytest.approx(stock.numpy(), abs=1e-4)
+    for output, stock in zip(ours(images), [classes[:, 1], *expected], strict=True):
+        assert output == pytest.approx(stock.numpy(), abs=1e-4)
 
 
 def test_a_moving_face_is_followed_with_its_landmarks(film):

@@ -1,12 +1,12 @@
 """The video encoder's starting weights."""
 
-import pickle
+import http.client
 from pathlib import Path
 
-import safetensors.torch
 import torch
 
 from ...manifests.errors import AvshardsError
+from ...pipeline.weights import NotTensorsError, read_tensors
 from .video import R2Plus1D
 
 KINETICS_URL = "https://download.pytorch.org/models/r2plus1d_18-91a641e6.pth"
@@ -17,24 +17,24 @@ def load_starting_weights(encoder: R2Plus1D, weights: str) -> None:
     if weights == "none":
         return
     try:
-        if weights == "kinetics":
-            state = torch.hub.load_state_dict_from_url(KINETICS_URL, None, "cpu", check_hash=True, weights_only=True)
-        elif weights.endswith(".safetensors"):
-            state = safetensors.torch.load_file(Path(weights).expanduser())
-        else:
-            state = torch.load(Path(weights).expanduser(), "cpu", weights_only=True)
-        encoder.load_torchvision(state)
-    except OSError as error:
-        cause = str(error)
+        file = _kinetics_file() if weights == "kinetics" else Path(weights).expanduser()
+        encoder.load_torchvision(read_tensors(file.read_bytes()))
     except KeyError as error:
         cause = f"it has no {error}"
-    except ValueError as error:
+    except (OSError, http.client.HTTPException, NotTensorsError, ValueError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
-    except (pickle.UnpicklingError, safetensors.SafetensorError, RuntimeError, EOFError, TypeError, IndexError):
-        cause = "it is not a file of plain tensors"
     else:
         return
     raise AvshardsError(
         f"Cannot load the R(2+1)D-18 weights {weights!r}: {cause}. Fetch {KINETICS_URL} and pass it as --weights FILE, "
         "or choose random weights with --weights none."
     )
+
+
+def _kinetics_file() -> Path:
+    """Where torchvision keeps the file too. A download is kept only if its SHA-256 starts as its name says."""
+    file = Path(torch.hub.get_dir(), "checkpoints", KINETICS_URL.rpartition("/")[2])
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(KINETICS_URL, str(file), hash_prefix=file.stem.rpartition("-")[2])
+    return file
