@@ -4,12 +4,13 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..manifests.errors import AvshardsError
+from ..manifests.protocols import select
 from ..manifests.settings import settings_from
 from ..manifests.storage import Location, Place
 from ..manifests.store import read_manifest, read_record
@@ -17,6 +18,9 @@ from .sample_reader import SampleReader
 from .sample_writer import FaceState
 from .settings import PreprocessSettings
 from .shard import SHARDS_FOLDER
+
+if TYPE_CHECKING:
+    from webdataset import FluidWrapper
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,35 @@ class Cache:
                 crop_size=self.settings.crop_size,
             )
             yield row, reader
+
+    def webdataset(
+        self,
+        *,
+        split: str | None = None,
+        protocol: str = "standard",
+        where: str | None = None,
+        train: bool | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> "FluidWrapper":
+        """A webdataset pipeline of whole, undecoded samples, dealt over the ranks and a `DataLoader`'s workers.
+
+        A sample's `json` holds its labels and its `split` as this manifest has them.
+
+        Args:
+            split: train, val or test. By default every stored video.
+            protocol: Narrows the split, as in `clip_loader`.
+            where: An SQL condition on the manifest's columns.
+            train: Shuffle each pass, and give all ranks equally many samples. By default, whether `split` is train.
+            rank: With `world_size`, this process's share. By default that in torchrun's or torch's process group.
+            world_size: The number of ranks.
+        """
+        from .streaming import stream_samples  # webdataset imports torch
+
+        rows = select(self.manifest, split=split, protocol=protocol, where=where)
+        if train is None:
+            train = split == "train"
+        return stream_samples(self.location, rows, train=train, rank=rank, world_size=world_size)
 
     @functools.cached_property
     def _positions(self) -> dict[str, int]:
