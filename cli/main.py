@@ -3,6 +3,7 @@
 import importlib
 import sys
 import traceback
+from typing import Annotated
 
 import typer
 
@@ -28,10 +29,26 @@ COMMANDS = (
 EXIT_ERROR = 2
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # slow to import, and most commands do without it
+
+        print(f"avshards {version('avshards')}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Videos to shards, leak-free splits and SIMBA, for audio-video deepfake research."""
+
+
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-    app.callback(help="Videos to shards, leak-free splits and SIMBA, for audio-video deepfake research.")(lambda: None)
+    app.callback()(_program)
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
         app.command(name)(getattr(importlib.import_module(f".{name}", __package__), name))
     try:

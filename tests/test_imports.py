@@ -53,6 +53,21 @@ def test_help_loads_no_heavy_library():
     assert not loaded & {"numpy", "pyarrow", "torch", "ray", "av", "duckdb"}
 
 
+def test_the_version_is_the_projects(cli):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert cli("--version") == (0, f"avshards {project['version']}\n", "")
+
+
+def test_checking_a_sound_installation_loads_no_torch():
+    checks = "check_addon('torchaudio'); check_addon('torchvision')"
+    assert "torch" not in loaded_by(f"from avshards.pipeline.torch_addons import check_addon; {checks}")
+
+
+def test_the_face_detector_loads_no_torchvision():
+    loaded = loaded_by("from avshards.pipeline.faces.networks import Network; Network('pnet', 'cpu')")
+    assert not loaded & {"torchvision", "torch._dynamo"}
+
+
 def test_every_package_is_listed_for_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]["packages"]
     folders = {path.parent.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")}
