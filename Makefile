@@ -3,7 +3,7 @@ VIDEOS ?=
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-slow lint compat gpu-check bench
 
 setup: $(READY)
 
@@ -18,6 +18,9 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest
 
+test-slow: $(READY)
+	$(BIN)/pytest -m 'slow and not gpu'
+
 # mypy finds packages by path, so it reads the source through a link named after the package.
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -25,6 +28,13 @@ lint: $(READY)
 	mkdir -p .venv/typecheck && ln -sfn ../.. .venv/typecheck/avshards
 	cd .venv/typecheck && ../bin/mypy --config-file avshards/pyproject.toml \
 		-p avshards.manifests -p avshards.pipeline -p avshards.training -p avshards.cli
+
+# Both ends of the version ranges. The script lists its variables, such as ENDS and PYTEST_ARGS.
+compat:
+	PYTHON=$(PYTHON) .ci/compat
+
+gpu-check: $(READY)
+	$(BIN)/python -m benchmarks.gpu_check
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(if $(VIDEOS),"$(VIDEOS)")
