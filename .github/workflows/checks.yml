@@ -27,6 +27,8 @@ jobs:
         with: {python-version: "3.11"}
       - name: Make room for torch's CUDA libraries
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - name: Allow the user namespaces that Chromium's sandbox and the full-disk test use
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: make setup
       - run: make lint
       - run: make test
@@ -45,4 +47,6 @@ jobs:
         with: {persist-credentials: false}
       - name: Make room for torch's CUDA libraries
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - name: Allow the user namespaces that Chromium's sandbox and the full-disk test use
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: make compat ENDS=${{ matrix.end }}
