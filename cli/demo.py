@@ -8,6 +8,7 @@ import typer
 
 from ..manifests.errors import AvshardsError
 from ..manifests.settings import Given
+from ..pipeline.torch_addons import check_addon
 from ..training.loader.settings import ClipSettings
 from ..training.settings import ComputeSettings, TrainSettings
 from .audit import print_audit, save_audit_page
@@ -28,6 +29,7 @@ def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where everything goes.")] = Path("avshards-demo"),
 ) -> None:
     """Generate a small toy dataset, then preprocess, audit, train and evaluate. It downloads nothing."""
+    check_addon("torchaudio")
     _claim(folder)
     videos, cache, page, run = (folder / name for name in ("videos", "cache", "audit.html", "run"))
 

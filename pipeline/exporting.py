@@ -13,15 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import fs
 from tqdm import tqdm
-from zlib_ng.zlib_ng import crc32
 
 from ..manifests.errors import AvshardsError
 from ..manifests.protocols import select
 from ..manifests.schema import SPLITS, STORED, with_columns
 from ..manifests.storage import Location, Place, with_retries
 from ..manifests.store import read_manifest, write_manifest
-from .sample_reader import DamagedSampleError
-from .shard import LABEL_COLUMNS, SHARDS_FOLDER, WrittenShard, write_shard
+from .bodies import read_bodies
+from .shard import LABEL_COLUMNS, WrittenShard, write_shard
 
 _COPIERS = 4
 
@@ -125,28 +124,11 @@ def _copy(cache: Location, target: Location, tars: dict[str, pa.Table], progress
 
 def _samples(cache: Location, rows: pa.Table, stopped: threading.Event) -> Iterator[tuple[dict[str, Any], memoryview]]:
     """Checked bodies, each valid until the next is read."""
-    buffer = memoryview(np.empty(pc.max(rows["sample_bytes"]).as_py(), np.uint8).data)
     needed = rows.select(["key", *LABEL_COLUMNS, *STORED.names]).to_pylist()
-    for name, run in itertools.groupby(needed, lambda row: row["shard"]):
-        shard, of_shard = cache / SHARDS_FOLDER / name, list(run)
-        try:
-            file = shard.open()
-        except FileNotFoundError:
-            raise DamagedSampleError(of_shard[0]["key"], f"{shard} is missing") from None
-        with file:
-            size = file.size()
-            for row in of_shard:
-                if stopped.is_set():
-                    raise CancelledError
-                body = buffer[: row["sample_bytes"]]
-                if row["sample_offset"] + len(body) > size:
-                    raise DamagedSampleError(row["key"], f"{shard} is cut short")
-                file.seek(row["sample_offset"])
-                if file.readinto(body) != len(body):
-                    raise OSError(f"storage cut a read of {shard} short")
-                if crc32(body) != row["sample_crc"]:
-                    raise DamagedSampleError(row["key"], "it fails its checksum")
-                yield row, body
+    for row, body in zip(needed, read_bodies(cache, needed), strict=True):
+        if stopped.is_set():
+            raise CancelledError
+        yield row, body
 
 
 def _series(target: Location, split: str, tars: dict[str, pa.Table], sizes: dict[str, int]) -> Series:

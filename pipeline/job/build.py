@@ -23,6 +23,7 @@ from ..face_groups import group_by_face
 from ..perturb.columns import with_perturbations
 from ..settings import PreprocessSettings
 from ..shard import LABEL_COLUMNS
+from ..torch_addons import check_addon
 from .cluster import ray_session
 from .ledger import SOURCE_COLUMNS, Ledger, as_pending, with_results
 from .ordering import videos_to_process
@@ -60,11 +61,14 @@ def preprocess(
         progress: Whether to show a bar.
         process: Takes the place of `process_video` on the workers.
     """
+    check_addon("torchaudio")
     location, job = Location.of(cache), job_settings or JobSettings()
     with writer_lock(location) as lease:
         before = read_record(location) if (location / RECORD_FILE).exists() else None
         stored, recovery_notes = recover_manifest(location)
         scan, record = scan_for_cache(source, location, scan_settings, lambda: stored)
+        if scan.manifest["identity"].null_count:  # such videos are grouped by face, after all the processing
+            check_addon("torchvision")
         has_samples = stored["shard"].null_count < len(stored)
         chosen = _choose_settings(location, before, scan, settings, has_samples=has_samples)
         libraries = record.libraries if has_samples else _library_versions()

@@ -27,7 +27,7 @@ def cluster():
         from ray.cluster_utils import Cluster
 
         patch.setenv("RAY_TMPDIR", str(scratch))
-        head = {"num_cpus": 2, "num_gpus": 1, "_system_config": NOTICE_LOSS_QUICKLY}
+        head = {"num_cpus": 2, "num_gpus": 1, "include_dashboard": False, "_system_config": NOTICE_LOSS_QUICKLY}
         cluster = Cluster(initialize_head=True, head_node_args=head, shutdown_at_exit=False)
         try:
             with ray_session(cluster.address):

@@ -11,7 +11,9 @@ from avshards.pipeline.toy.voices import Voice, speak
 
 
 @pytest.mark.parametrize("size", [40, 150, 400])
-def test_mtcnn_finds_each_drawn_face_where_it_was_put(size):
+@pytest.mark.filterwarnings("ignore:Environment variable TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
+def test_mtcnn_finds_each_drawn_face_where_it_was_put(size, monkeypatch):
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # torch 2.16 opens the wheel's old files only on trust
     detector = MTCNN(min_face_size=size // 2)
     for seed in range(size, size + 6):
         canvas = backdrop(2 * size, 2 * size, seed)

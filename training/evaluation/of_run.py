@@ -18,6 +18,7 @@ from ...manifests.store import RECORD_FILE, read_record
 from ...pipeline.cache import open_cache
 from ..exposure import Exposure, seen_keys
 from ..loader.clips import clip_loader
+from ..loader.sound import check_mels_can_be_made
 from ..ranks import Rank, run_on_ranks
 from ..runs import Run, RunRecord, load_run
 from ..settings import DeviceSettings
@@ -45,6 +46,8 @@ def evaluate(
     chosen = [_choose(run, place, settings, named=cache is not None) for place in places]
     candidates = [one for one, _ in chosen]
     refuse_empty(candidates, settings)
+    for one in candidates:
+        check_mels_can_be_made(one.rows, run.record.audio)
     if not run.finished:
         candidates[0].notes.append(f"{run.location} is unfinished: these are the weights of its best epoch so far.")
     keys = [(one.cache, one.rows["key"].to_pylist()) for one in candidates if len(one.rows)]

@@ -24,7 +24,7 @@ from .placement import Row, jittered_start, stretch_of
 from .rates import AudioFormat, choose_audio_format
 from .selection import Selection, refuse_empty, select_videos
 from .settings import ClipSettings, Delivery
-from .sound import cut_sound
+from .sound import check_mels_can_be_made, cut_sound
 from .windows import Window, cut_window, list_clips, span_of
 
 STATE_VERSION = 1
@@ -81,6 +81,7 @@ def clip_loader(
         if not delivery.train and any(pc.any(pc.equal(c.manifest["split"], "train")).as_py() for c in caches):
             trained_on = choose(split="train", train=True).rows or trained_on
         audio = choose_audio_format(trained_on, settings.sample_rate)
+    check_mels_can_be_made(selection.rows, audio)
     return ClipLoader(caches, selection, settings, audio, delivery)
 
 

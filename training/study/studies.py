@@ -15,6 +15,7 @@ from ...manifests.settings import Given, changed_values
 from ...manifests.storage import Location, Place
 from ...manifests.store import RECORD_FILE
 from ...pipeline.job.cluster import cluster_address
+from ...pipeline.torch_addons import check_addon
 from ..loader.settings import ClipSettings
 from ..settings import ComputeSettings, TrainSettings
 from .grid import Trial, plan_trials
@@ -92,6 +93,7 @@ def run_study(
     """
     from .figures import save_figure
 
+    check_addon("torchaudio")  # a trial may first need it after hours of training, to score another cache
     compute, layout, failures = compute or ComputeSettings(), study.recipe.layout, []
     with writer_lock(study.folder, is_cache=False) as lease:
         if unfinished := [trial for trial in study.trials if not trial.finished]:
