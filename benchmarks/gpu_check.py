@@ -13,7 +13,7 @@ from avshards.training.devices import CPU, describe_device, has_gpu, usable_gpu
 
 from . import data_wait, results, training_step
 
-# The stock compiled step takes 1.3 GB a clip, and the eager one more; this leaves room to spare.
+# A clip's activations come to about 1 GB in bfloat16; this leaves room for gradients and cuDNN's trials.
 _GPU_BYTES_PER_CLIP = 2.5e9
 _BATCH_SIZE = 16
 

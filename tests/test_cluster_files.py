@@ -70,7 +70,7 @@ def test_shell_scripts_pass_shellcheck():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not Path("/usr/sbin/sshd").exists(), reason="needs sshd, rsync and root")
+@pytest.mark.skipif(os.geteuid() != 0 or not Path("/usr/sbin/sshd").exists(), reason="needs sshd, rsync and root")
 @pytest.mark.skipif(not LAUNCHER_SETS_TOKENS, reason="needs the launcher of Ray 2.61")
 def test_ray_submit_and_ray_job_submit_build_a_cache(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")

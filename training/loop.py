@@ -22,7 +22,7 @@ from .loader.batches import Batch
 from .loader.clips import ClipLoader
 from .planning import open_loaders
 from .ranks import Rank
-from .runs import Epoch, RunRecord, best_epoch, describe_last, is_finished, load_run, write_history
+from .runs import Epoch, RunRecord, best_epoch, describe_last, is_finished, load_run, record_device, write_history
 from .settings import ComputeSettings
 from .simba.losses import LOSSES
 from .step import Stepper
@@ -67,9 +67,11 @@ class Loop:
             self.plateau.step(epoch.val_loss)
 
     def run(self) -> None:
-        self._say(f"Training on {self._hardware()}.")
+        hardware = self._hardware()
+        self.rank.on_leader(lambda: record_device(self.folder, hardware, steps_done=self.progress.steps))
+        self._say(f"Training on {hardware}.")
         if self.stepper.compile_obstacle:
-            self._say(f"The model is not compiled, and trains at about half speed: {self.stepper.compile_obstacle}.")
+            self._say(f"The model trains without being compiled, which is slower: {self.stepper.compile_obstacle}.")
         if self.progress.steps:
             self._say(f"Resuming from {CHECKPOINT_FILE} at step {self.progress.steps}.")
         with contextlib.closing(self.curves) if self.curves else contextlib.nullcontext():
@@ -79,8 +81,8 @@ class Loop:
         self.rank.on_leader(lambda: write_history(self.folder, self.progress.history))
 
     def _hardware(self) -> str:
-        """Such as "4 × NVIDIA H100 80GB HBM3, bfloat16, compiled"."""
-        ranks = f"{self.rank.world_size} × " if self.rank.world_size > 1 else ""
+        """Such as "4 x NVIDIA H100 80GB HBM3, bfloat16, compiled"."""
+        ranks = f"{self.rank.world_size} x " if self.rank.world_size > 1 else ""
         precision = str(self.stepper.precision).removeprefix("torch.")
         manner = "compiled" if self.stepper.compiled else "eager"
         return f"{ranks}{describe_device(self.rank.device)}, {precision}, {manner}"

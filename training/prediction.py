@@ -19,6 +19,7 @@ from ..pipeline.sample_reader import read_packed
 from ..pipeline.settings import PreprocessSettings
 from ..pipeline.torch_addons import load_addon
 from ..pipeline.video import ProcessedVideo, process_video
+from .devices import CPU, has_gpu, usable_gpu
 from .evaluation.scoring import SCORE_COLUMNS, Scorer, clips_to_score, score_columns, score_videos
 from .evaluation.settings import PredictSettings
 from .loader.batches import collate
@@ -46,7 +47,7 @@ def predict(
     run = load_run(run)
     settings = settings or PredictSettings()
     files = dict(_find([videos] if isinstance(videos, str | os.PathLike | Location) else videos))
-    device = torch.device("cuda" if settings.gpu and torch.cuda.is_available() else "cpu")
+    device = usable_gpu() if settings.gpu and has_gpu() else CPU
     scorer = Scorer(run.load_model(), device)
     processed = _process_all(list(files.values()), run.record, settings)
     shown = tqdm(processed, "Videos", len(files), leave=False, disable=None if progress else True)

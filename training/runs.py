@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 RECORD_FILE = "run.json"
 MODEL_FILE = "model.safetensors"
 HISTORY_FILE = "history.json"
+DEVICES_FILE = "devices.json"
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,15 @@ def write_record(run: Location, record: RunRecord) -> None:
 
 def write_history(run: Location, history: list[Epoch]) -> None:
     (run / HISTORY_FILE).write_bytes(json.dumps([asdict(epoch) for epoch in history], indent=2).encode() + b"\n")
+
+
+def record_device(run: Location, device: str, *, steps_done: int) -> None:
+    """Note what trains the run from here on. It replaces the notes on steps that a kill has undone."""
+    file = run / DEVICES_FILE
+    earlier = json.loads(file.read_bytes()) if file.exists() else []
+    starts = [start for start in earlier if start["first_step"] <= steps_done]
+    starts.append({"first_step": steps_done + 1, "device": device})
+    file.write_bytes(json.dumps(starts, indent=2).encode() + b"\n")
 
 
 def _nested(stored: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What happens where a GPU or a compiler is not as it should be. `tests/gpu` has the tests that need a real one."""
 
+import json
 import sysconfig
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import pytest
 import torch
 
 from avshards.manifests.errors import AvshardsError
-from avshards.training import ComputeSettings, devices, evaluate, step, train
+from avshards.training import ComputeSettings, devices, evaluate, predict, step, train
 from support.runs import CLIPS, CPU, small
 
 GPU = torch.device("cuda", 0)
@@ -34,11 +35,24 @@ def test_an_unusable_gpu_stops_the_work_with_the_remedy(unusable_gpu, labelled_c
         train(labelled_cache, tmp_path / "run", settings=small(), clips=CLIPS, compute=compute)
     with pytest.raises(AvshardsError, match="has a GPU, but"):
         evaluate(trained_run, devices=compute)
+    (tmp_path / "video.mp4").touch()
+    with pytest.raises(AvshardsError, match="has a GPU, but"):
+        predict(trained_run, tmp_path / "video.mp4")
 
 
 def test_the_cpu_can_be_chosen_beside_an_unusable_gpu_and_is_named(unusable_gpu, labelled_cache, tmp_path, capsys):
     train(labelled_cache, tmp_path / "run", settings=small(epochs=1), clips=CLIPS, compute=CPU, progress=True)
     assert "Training on CPU, float32, eager." in capsys.readouterr().err
+
+
+def test_a_run_records_what_trained_each_of_its_steps(labelled_cache, tmp_path):
+    for epochs, precision in ((1, "float32"), (2, "bfloat16")):
+        compute = replace(CPU, precision=precision)
+        train(labelled_cache, tmp_path, settings=small(epochs=epochs), clips=CLIPS, compute=compute)
+    assert json.loads((tmp_path / "devices.json").read_text()) == [
+        {"first_step": 1, "device": "CPU, float32, eager"},
+        {"first_step": 6, "device": "CPU, bfloat16, eager"},
+    ]
 
 
 def test_without_python_h_a_gpu_trains_eagerly_unless_told_to_compile(monkeypatch, tmp_path):
