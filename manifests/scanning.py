@@ -13,7 +13,7 @@ from pyarrow import fs
 from .datasets import folder, video_list
 from .datasets.description import Description, examples
 from .datasets.listing import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Listing, find_files, list_files
-from .datasets.recognition import ADAPTERS, recognise
+from .datasets.recognition import ADAPTERS, datasets_in, recognise
 from .datasets.settings import ScanSettings
 from .errors import AvshardsError
 from .lock import writer_lock
@@ -89,19 +89,21 @@ def scan_for_cache(
         return found, CacheRecord(found.root.uri, found.dataset, scan_settings=asdict(found.settings))
 
     before = read_record(cache)
-    remembered = _remembered_settings(source, before, read_stored)
+    remembered = _remembered_settings(source, before, given, read_stored)
     found = scan_source(source, given.over(remembered))
     _refuse_other_dataset(cache, before, found)
     record = replace(before, dataset=found.dataset, scan_settings=asdict(found.settings))
     if found.root.uri != before.source_root:
         record = replace(record, source_root=found.root.uri, earlier_roots=before.roots)
-    changes = differences(found.settings, remembered)
+    changes = differences(replace(found.settings, dataset=None), replace(remembered, dataset=None))
+    if found.dataset != before.dataset:
+        changes.append(f"dataset is {found.dataset!r}, not {before.dataset!r}")
     notes = [f"From now on the cache's {change}." for change in changes] + found.notes
     return replace(found, manifest=with_source_folders(found.manifest, record.roots), notes=notes), record
 
 
 def _remembered_settings(
-    source: Place, record: CacheRecord, read_stored: Callable[[], pa.Table | None]
+    source: Place, record: CacheRecord, given: Given[ScanSettings], read_stored: Callable[[], pa.Table | None]
 ) -> ScanSettings:
     if record.scan_settings is not None:
         settings = settings_from(ScanSettings, record.scan_settings)
@@ -110,7 +112,7 @@ def _remembered_settings(
     stored = read_stored()
     if stored is None:
         return settings_from(ScanSettings, {})
-    return infer_scan_settings(stored, lambda settings: scan_source(source, settings).manifest)
+    return infer_scan_settings(stored, record.dataset, lambda settings: scan_source(source, settings).manifest, given)
 
 
 def _refuse_other_dataset(cache: Location, record: CacheRecord, found: Scan) -> None:
@@ -185,6 +187,8 @@ def _scan_folder(listing: Listing, dataset: str) -> Scan:
     if unlisted := set(listing.videos).difference(row["path"] for row in description.rows):
         note = f"Left out {len(unlisted):,} videos that the metadata does not list: {examples(unlisted)}."
         description.notes.append(note)
+    if dataset == "folder" and (known := datasets_in(listing)):
+        description.notes.append(f"This is read as a plain folder; to use its metadata, add --dataset {known[0]}.")
     return _assemble(description, listing, dataset)
 
 

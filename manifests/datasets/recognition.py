@@ -21,9 +21,14 @@ ADAPTERS: dict[str, ModuleType] = {
 }
 
 
+def datasets_in(listing: Listing) -> list[str]:
+    """The names of the adapters that find their metadata in `listing`."""
+    return [name for name, adapter in ADAPTERS.items() if adapter.find_metadata(listing)]
+
+
 def recognise(listing: Listing) -> str | None:
     """The name of the adapter for `listing`; None where it is no known dataset."""
-    found = [name for name, adapter in ADAPTERS.items() if adapter.find_metadata(listing)]
+    found = datasets_in(listing)
     if len(found) > 1:
         raise AvshardsError(
             f"{listing.root} holds several datasets ({', '.join(found)}); give the folder of one, or use --dataset."
