@@ -1,18 +1,21 @@
-"""Whether a manifest's samples were all made in one way."""
+"""Whether the samples of one manifest or several were all made in one way."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+MIXED_VERSIONS_ADVICE = "Make all samples alike with the newest avshards: `avshards preprocess --retry outdated`."
 
-def count_versions(manifest: pa.Table) -> dict[int, int]:
+
+def count_versions(*manifests: pa.Table) -> dict[int, int]:
     """The number of samples that each processing version made, the oldest first."""
-    counts = pc.value_counts(manifest["processing_version"].drop_null()).to_pylist()
+    rows = pa.concat_tables(manifest.select(["processing_version"]) for manifest in manifests)
+    counts = pc.value_counts(rows["processing_version"].drop_null()).to_pylist()
     return dict(sorted((count["values"], count["counts"]) for count in counts))
 
 
-def describe_mixture(manifest: pa.Table) -> str | None:
+def describe_mixture(*manifests: pa.Table) -> str | None:
     """A sentence on the versions that made the samples; None where one made them all."""
-    counts = count_versions(manifest)
+    counts = count_versions(*manifests)
     if len(counts) < 2:
         return None
     listed = ", ".join(f"{count:,} by version {version}" for version, count in counts.items())

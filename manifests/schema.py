@@ -143,6 +143,13 @@ def upgraded(manifest: pa.Table) -> pa.Table:
     return with_columns(whole, processing_version=pc.coalesce(whole["processing_version"], unmarked))
 
 
+def without_added_columns(manifest: pa.Table) -> pa.Table:
+    """`manifest` as the first release stored it: a list's own column has the name back that an added one took."""
+    earlier = manifest.drop_columns(list(ADDED_COLUMNS))
+    taken = {own_column_name(name, ()): name for name in ADDED_COLUMNS}
+    return earlier.rename_columns([taken.get(name, name) for name in earlier.column_names])
+
+
 def own_column_name(name: str, others: Collection[str]) -> str:
     """What a list's own column is called in a manifest, where the schema may use its name."""
     stored = name

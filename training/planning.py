@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import torch
 
 from ..manifests.errors import AvshardsError
+from ..manifests.processing_versions import describe_mixture
 from ..manifests.protocols import REAL, manipulations, select
 from ..manifests.splits.record import split_fingerprint, split_policy
 from ..manifests.storage import Location, Place
@@ -55,6 +56,7 @@ class Plan:
             )
         self.exposures = self._exposure(self.train), self._exposure(val)
         self.preprocessing = self._opened[0].settings
+        self.mixture = describe_mixture(self.train.rows, val.rows)
         self.digest = digest_of(*(loader.rows.select(_LEARNT_FROM) for loader in (self.train, val)))
 
     def start(self) -> tuple[Simba, RunRecord]:

@@ -1,6 +1,7 @@
 """`train`: checks a request against its run folder, then starts the ranks."""
 
 import functools
+import logging
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from ..manifests.errors import AvshardsError
 from ..manifests.lock import writer_lock
+from ..manifests.processing_versions import MIXED_VERSIONS_ADVICE
 from ..manifests.settings import Given, differences
 from ..manifests.storage import PARTIAL_SUFFIX, Location, Place
 from .checkpoints import Progress, holds_steps, save_checkpoint
@@ -22,6 +24,8 @@ from .runs import RECORD_FILE, Run, describe_last, load_run, write_record
 from .settings import SMALL_FRAME_SIZE, ComputeSettings, TrainSettings
 
 _FOLLOW_S = 5
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -99,6 +103,8 @@ def _prepared(caches: list[Location], run: Location, settings: TrainSettings, cl
     if names and RECORD_FILE not in names:
         raise AvshardsError(f"{run} is not a run and holds something else ({names[0]!r}); give a new folder.")
     plan = Plan(caches, settings, clips)
+    if plan.mixture:
+        logger.warning("%s %s", plan.mixture, MIXED_VERSIONS_ADVICE)
     with writer_lock(run, is_cache=False):
         for entry in run.list():
             if ".safetensors." in entry.base_name and entry.base_name.endswith(PARTIAL_SUFFIX):

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..processing_versions import count_versions
+from ..processing_versions import MIXED_VERSIONS_ADVICE, count_versions
 from ..splits.cast import NONE, encode, is_true
 
 # The most values of one feature that are each tried alone.
@@ -20,7 +20,6 @@ _RATE = "Training brings all sound to the lowest common rate by default; do not 
 _LENGTH = "Score clips of one length that start and end inside the video, and never pad one class alone."
 _FACES = "Look at the least certain tracks: the detector or the forgery may favour some faces."
 _PERTURBED = "Report the score without these videos too (`evaluate --where`)."
-MIXED_VERSIONS_ADVICE = "Make all samples alike with the newest avshards: `avshards preprocess --retry outdated`."
 # Each column's name in words, and what to do when it is a shortcut.
 FEATURES = {
     "leading_silence_s": ("Leading silence", _SILENCE),

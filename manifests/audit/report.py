@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..processing_versions import describe_mixture
+from ..processing_versions import MIXED_VERSIONS_ADVICE, describe_mixture
 from ..protocols import list_protocols
 from ..schema import SPLITS, upgraded
 from ..splits.cast import is_true
@@ -16,7 +16,7 @@ from ..splits.record import split_fingerprint, split_policy
 from .balance import Balance, balance_findings, find_balance
 from .baseline import Baseline, baseline_finding, fit_baseline
 from .exposure import held_out_techniques, leak_finding, leaks_between, leaks_within, unknown_people
-from .features import MIXED_VERSIONS_ADVICE, read_features
+from .features import read_features
 from .findings import Finding, counted
 from .losses import Loss, find_losses, loss_findings
 from .separation import clusters_of

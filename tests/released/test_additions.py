@@ -28,7 +28,8 @@ ADDITIONS = {
     "training/settings.py": ("    epochs:", '    smoothing: float = setting(0.1, "New.", formerly=0.0)'),
     "training/loader/settings.py": ("    jitter:", '    flip: bool = setting(True, "New.", formerly=False)'),
     "training/evaluation/settings.py": ("    resamples:", '    views: int = setting(2, "New.", formerly=1)'),
-    "manifests/schema.py": ('        ("race",', '        ("language", pa.string()),'),
+    # The released list has a column `studio` of its own, which has to make way.
+    "manifests/schema.py": ('        ("race",', '        ("language", pa.string()), ("studio", pa.string()),'),
 }
 # Runs each command of a JSON list, and prints the exit status and the output of each.
 DRIVER = """
@@ -57,7 +58,7 @@ def later_avshards(folder):
         assert source.count(place) == 1
         (package / name).write_text(source.replace(place, f"{line}\n{place}"))
     schema = package / "manifests/schema.py"
-    schema.write_text(schema.read_text().replace("ADDED_COLUMNS = (", 'ADDED_COLUMNS = ("language", '))
+    schema.write_text(schema.read_text().replace("ADDED_COLUMNS = (", 'ADDED_COLUMNS = ("language", "studio", '))
     return folder
 
 

@@ -43,3 +43,15 @@ def test_a_doubtful_video_does_not_validate_under_the_key_of_another(labelled_ca
     caches = [labelled_cache, write_labelled(tmp_path / "other", videos)]
     settings = small(epochs=1, batch_size=40, where="identity <> 'g' -- a comment")
     assert train(caches, tmp_path / "run", settings=settings, clips=CLIPS, compute=CPU).record.val.videos == 7
+
+
+def test_training_and_evaluation_say_when_caches_were_made_in_different_ways(tmp_path, caplog):
+    def made_by(version, videos):
+        return write_labelled(tmp_path / str(version), [video | {"processing_version": version} for video in videos])
+
+    caches = [made_by(1, labelled_videos()), made_by(2, people("train", "x") + people("test", "y"))]
+    train(caches[0], tmp_path / "alike", settings=small(epochs=1), clips=CLIPS, compute=CPU)
+    assert "different ways" not in caplog.text
+    run = train(caches, tmp_path / "mixed", settings=small(epochs=1), clips=CLIPS, compute=CPU)
+    assert "different ways (28 by version 1, 4 by version 2)" in caplog.text
+    assert any("12 by version 1, 4 by version 2" in note for note in evaluate(run).notes)

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from ...manifests.errors import AvshardsError
 from ...manifests.people import with_aliases, without_folder
-from ...manifests.processing_versions import describe_mixture
+from ...manifests.processing_versions import MIXED_VERSIONS_ADVICE, describe_mixture
 from ...manifests.protocols import find_protocol
 from ...manifests.splits.record import split_fingerprint
 from ...manifests.storage import Location, Place
@@ -47,6 +47,8 @@ def evaluate(
     refuse_empty(candidates, settings)
     if not run.finished:
         candidates[0].notes.append(f"{run.location} is unfinished: these are the weights of its best epoch so far.")
+    if mixture := describe_mixture(*(one.rows for one in candidates)):
+        candidates[0].notes.append(f"{mixture} {MIXED_VERSIONS_ADVICE}")
     keys = [(one.cache, one.rows["key"].to_pylist()) for one in candidates if len(one.rows)]
     work = functools.partial(_score_rank, run=run, videos=keys, settings=settings, progress=progress)
     pairs = run_on_ranks(work, devices or DeviceSettings())
@@ -91,8 +93,6 @@ def _choose(run: Run, cache: str, settings: EvaluationSettings, *, named: bool) 
         candidates.notes.append(f"{unnamed} scored videos name nobody, so someone seen in training may be in them.")
     if other := [name for name in _FRAMING if getattr(opened.settings, name) != getattr(record.preprocessing, name)]:
         candidates.notes.append(f"{cache} frames faces otherwise than the training cache ({', '.join(other)}).")
-    if mixture := describe_mixture(candidates.rows):
-        candidates.notes.append(f"{mixture} See `avshards audit`.")
     return candidates, protocol
 
 

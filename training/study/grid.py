@@ -9,7 +9,7 @@ from typing import Any
 
 from ...manifests.errors import AvshardsError
 from ...manifests.protocols import list_protocols, select
-from ...manifests.schema import ADDED_COLUMNS
+from ...manifests.schema import ADDED_COLUMNS, without_added_columns
 from ...manifests.settings import Given, defining_values, settings_from
 from ...manifests.splits.record import split_policy
 from ...manifests.storage import Location
@@ -180,7 +180,7 @@ def _read_caches(locations: list[Location]) -> list[StudiedCache]:
             videos=len(manifest),
             protocols=tuple(protocol.name for protocol in list_protocols(manifest)),
             sample_rate=choose_audio_format(train).sample_rate,
-            digest=digest_of(made_with, split_policy(manifest), by_key.drop_columns([*_INCIDENTAL, *ADDED_COLUMNS])),
+            digest=digest_of(made_with, split_policy(manifest), without_added_columns(by_key).drop_columns(_INCIDENTAL)),
             added_digests=tuple((column, digest_of(by_key.select([column]))) for column in ADDED_COLUMNS),
         )
         caches.append(cache)
