@@ -38,21 +38,35 @@ def ray_session(address: str | None = None, *, workers: int | None = None) -> It
     """Join the cluster at `address`, or start Ray here with `workers` cores. A session that is open already is used."""
     with ExitStack() as stack:
         if not _connected():
-            on_termination = signal.getsignal(signal.SIGTERM)
             address = cluster_address(address)
             _import_ray()
-            with warnings.catch_warnings():
+            with _keeping_sigterm_handler(), warnings.catch_warnings():
                 # Older Rays announce changes to come, about which a user of avshards can do nothing.
                 warnings.filterwarnings("ignore", category=FutureWarning, module=r"ray\.")
                 stack.enter_context(_joined(address) if address else embedded_ray(workers))
-            if threading.current_thread() is threading.main_thread():  # Ray's handler leaves no time to save work
-                signal.signal(signal.SIGTERM, on_termination)
         yield
 
 
 def cluster_address(asked: str | None) -> str | None:
     """The cluster to join, or None where Ray is to start here. What `ray job submit` started stays on that cluster."""
     return asked or ("auto" if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None)
+
+
+@contextmanager
+def _keeping_sigterm_handler() -> Iterator[None]:
+    """Undo the handler that a starting Ray installs, which leaves no time to save work, and pass on what it caught."""
+    if threading.current_thread() is not threading.main_thread():  # only that one has handlers
+        yield
+        return
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code == signal.SIGTERM and callable(handler):  # Ray's exits with the signal's number
+            handler(signal.SIGTERM, None)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _connected() -> bool:

@@ -32,18 +32,18 @@ def embedded_ray(workers: int | None) -> Iterator[None]:
 
         from .processes import kill, listening_hosts, ray_processes, sweeper_of
 
-        try:
-            _start(scratch, workers or _default_workers())
-            processes = ray_processes(scratch)
-            stack.enter_context(sweeper_of(processes))
-            # What Ray's native servers bind cannot be asked beforehand.
-            for host in listening_hosts(processes):
-                require_loopback(host)
-            yield
-        finally:
-            ray.shutdown()
-            # Ray forgets the processes of a start that was interrupted, and they must not outlive their launcher file.
-            kill(ray_processes(scratch))
+        # These run last to first, each even if a second Ctrl-C cuts the one before it short.
+        stop_looking = stack.enter_context(sweeper_of(scratch))
+        # Ray forgets the processes of a start that was interrupted, and they must not outlive their launcher file.
+        stack.callback(lambda: kill(ray_processes(scratch)))
+        stack.callback(ray.shutdown)
+
+        _start(scratch, workers or _default_workers())
+        stop_looking()
+        # What Ray's native servers bind cannot be asked beforehand.
+        for host in listening_hosts(ray_processes(scratch)):
+            require_loopback(host)
+        yield
 
 
 def has_stopped() -> bool:

@@ -4,19 +4,27 @@ Run as a script, this file is the sweeper that `sweeper_of` starts, so it import
 """
 
 import os
+import select
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+_SCRATCH_VARIABLE = "AVSHARDS_RAY_SCRATCH"
+# What the driver tells the sweeper.
+_STARTED = b"started\n"
+_ENDED = b"ended\n"
+# A small share of the seconds that Ray takes to start, and several times what one look costs.
+_LOOK_EVERY_S = 0.2
 
-def ray_processes(scratch: Path) -> list[psutil.Process]:
-    """This process's children that were given Ray's folder, and their descendants; never the caller's own."""
+
+def ray_processes(scratch: Path, driver: psutil.Process | None = None) -> list[psutil.Process]:
+    """The children of `driver`, by default this process, that were given Ray's folder, and their descendants."""
     found = []
-    for child in psutil.Process().children():
+    for child in (driver or psutil.Process()).children():
         with suppress(psutil.Error):  # it has ended, or runs as another user
             if any(str(scratch) in argument for argument in child.cmdline()):
                 found += [child, *child.children(recursive=True)]
@@ -33,7 +41,7 @@ def listening_hosts(processes: list[psutil.Process]) -> set[str]:
     return hosts
 
 
-def kill(processes: list[psutil.Process]) -> None:
+def kill(processes: Iterable[psutil.Process]) -> None:
     """End those that still run. psutil spares a process that has merely been given the same id since."""
     for process in processes:
         with suppress(psutil.Error):
@@ -41,36 +49,55 @@ def kill(processes: list[psutil.Process]) -> None:
 
 
 @contextmanager
-def sweeper_of(processes: list[psutil.Process]) -> Iterator[None]:
-    """Kill these processes when the block ends, or when this process does, even by SIGKILL.
+def sweeper_of(scratch: Path) -> Iterator[Callable[[], None]]:
+    """Kill the processes of the Ray in `scratch` when the block ends, or when this process does, even by SIGKILL.
 
-    Left alone, Ray's agents spend a minute trying to report that the driver has gone.
+    Left alone, Ray's agents spend a minute trying to report that the driver has gone. The sweeper looks for new
+    processes until the function that this yields is called.
     """
-    command = [sys.executable, "-P", __file__, *(str(process.pid) for process in processes)]
-    # The psutil in use may be the copy that Ray carries, which a new interpreter does not find.
-    environment = os.environ | {"PYTHONPATH": str(Path(psutil.__file__).parents[1])}
+    command = [sys.executable, "-P", __file__, str(os.getpid())]
+    environment = os.environ | {
+        # The psutil in use may be the copy that Ray carries, which a new interpreter does not find.
+        "PYTHONPATH": str(Path(psutil.__file__).parents[1]),
+        _SCRATCH_VARIABLE: str(scratch),  # as an argument, it would mark the sweeper as one of Ray's
+    }
     sweeper = subprocess.Popen(
         command,
         env=environment,
+        bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,  # out of reach of Ctrl-C
     )
+
+    def stop_looking() -> None:
+        assert sweeper.stdin is not None
+        with suppress(BrokenPipeError):
+            sweeper.stdin.write(_STARTED)
+
     try:
-        yield
+        yield stop_looking
     finally:
-        sweeper.communicate(b"\n")  # closing the pipe is not enough where a forked child holds it too
+        sweeper.communicate(_ENDED)  # closing the pipe is not enough where a forked child holds it too
 
 
-def _sweep(pids: list[int]) -> None:
-    processes = []
-    for pid in pids:
-        with suppress(psutil.NoSuchProcess):
-            processes.append(psutil.Process(pid))
-    sys.stdin.readline()  # returns when the driver writes, or ends
-    kill(processes)
+def _sweep(driver_pid: int, scratch: Path) -> None:
+    driver = psutil.Process().parent()
+    if driver is None or driver.pid != driver_pid:
+        return  # it has ended already
+
+    # Once the driver has gone, nothing tells its descendants from other processes, so they are noted beforehand.
+    found: set[psutil.Process] = set()
+    has_message = False
+    while not has_message:
+        has_message = bool(select.select([sys.stdin], [], [], _LOOK_EVERY_S)[0])
+        with suppress(psutil.Error):
+            found.update(ray_processes(scratch, driver))
+    if sys.stdin.buffer.readline() == _STARTED:
+        sys.stdin.buffer.readline()  # returns when the driver writes again, or ends
+    kill(found)
 
 
 if __name__ == "__main__":
-    _sweep([int(pid) for pid in sys.argv[1:]])
+    _sweep(int(sys.argv[1]), Path(os.environ[_SCRATCH_VARIABLE]))

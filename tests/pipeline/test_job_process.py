@@ -22,6 +22,19 @@ PATIENCE_S = 90
 # Well under the minute for which Ray's agents would outlive a job by themselves.
 LINGERING_S = 20
 STALL = "name == 'v05' and time.sleep(600)"
+# In the driver: `ray.init` starts all its processes, and then does not return.
+SLOW_START = """
+import pathlib, sys, time
+if sys.argv[:2] == ["-c", "--workers"]:
+    import ray
+
+    def init_and_wait(*arguments, init=ray.init, **options):
+        init(*arguments, **options)
+        pathlib.Path("starting").touch()
+        time.sleep(600)
+
+    ray.init = init_and_wait
+"""
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +126,20 @@ def test_an_interruption_saves_the_open_shard(build, send, number):
     assert job.returncode == 130 and errors.endswith("\nInterrupted; run the same command again to go on.\n")
     assert len(build.stored()) == list(build.column("status").values()).count("ok") == 11
     wait_until_ended(processes)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_an_ending_while_ray_starts_has_its_status_and_leaves_no_process(build, tmp_path, number, status):
+    (tmp_path / "sitecustomize.py").write_text(SLOW_START)
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        job = build.start("--workers", "1", RAY_TMPDIR=scratch)
+        wait_until((tmp_path / "starting").exists)
+        time.sleep(1)  # for the sweeper's next look
+        processes = descendants(job)
+        job.send_signal(number)
+        job.communicate(timeout=PATIENCE_S)
+        assert job.returncode == status
+        wait_until_ended(processes)
 
 
 def test_ray_dying_is_reported_as_not_finished(build):
