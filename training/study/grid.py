@@ -171,6 +171,7 @@ def _read_caches(locations: list[Location]) -> list[StudiedCache]:
         if not len(train := select(manifest, split="train")):
             raise AvshardsError(f"{location} has no video in the split train; see `avshards split`.")
         by_key = manifest.sort_by("key")
+        defining_columns = without_added_columns(by_key).drop_columns(_INCIDENTAL)
         made_with = record.settings and defining_values(settings_from(PreprocessSettings, record.settings))
         cache = StudiedCache(
             location=location,
@@ -180,7 +181,7 @@ def _read_caches(locations: list[Location]) -> list[StudiedCache]:
             videos=len(manifest),
             protocols=tuple(protocol.name for protocol in list_protocols(manifest)),
             sample_rate=choose_audio_format(train).sample_rate,
-            digest=digest_of(made_with, split_policy(manifest), without_added_columns(by_key).drop_columns(_INCIDENTAL)),
+            digest=digest_of(made_with, split_policy(manifest), defining_columns),
             added_digests=tuple((column, digest_of(by_key.select([column]))) for column in ADDED_COLUMNS),
         )
         caches.append(cache)
