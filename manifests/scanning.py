@@ -44,13 +44,9 @@ def scan(source: Place, cache: Place, settings: ScanSettings | Given[ScanSetting
     `avshards.pipeline.label_audio`.
     """
     location = Location.of(cache)
-
-    def read_stored() -> pa.Table | None:
-        return read_manifest(location) if (location / MANIFEST_FILE).exists() else None
-
-    found, record = scan_for_cache(source, location, settings, read_stored)
+    found, record = scan_for_cache(source, location, settings, lambda: read_manifest(location))
     with writer_lock(location):
-        stored = read_stored()
+        stored = read_manifest(location) if (location / MANIFEST_FILE).exists() else None
         manifest = merge_scan(stored, found, trust_times=False)
         notes = found.notes + merge_notes(stored, found)
         has_own_split = found.dataset == "list" and manifest["official_split"].null_count < len(manifest)
@@ -69,7 +65,7 @@ def scan_for_cache(
     source: Place,
     cache: Location,
     asked: ScanSettings | Given[ScanSettings] | None,
-    read_stored: Callable[[], pa.Table | None],
+    read_stored: Callable[[], pa.Table],
 ) -> tuple[Scan, CacheRecord]:
     """Scan `source` as `cache` was scanned before, but for what is asked. Nothing is written.
 
@@ -77,7 +73,7 @@ def scan_for_cache(
         source: As for `scan_source`.
         cache: A cache, or where one is to be.
         asked: Settings that replace the remembered ones. One that is None replaces nothing.
-        read_stored: Returns the cache's manifest, if any. It is needed only where the record holds no scan settings.
+        read_stored: Returns the cache's manifest. It is needed only where the record holds no scan settings.
 
     Returns:
         The scan, and the cache's record brought up to date with it.
@@ -103,15 +99,13 @@ def scan_for_cache(
 
 
 def _remembered_settings(
-    source: Place, record: CacheRecord, given: Given[ScanSettings], read_stored: Callable[[], pa.Table | None]
+    source: Place, record: CacheRecord, given: Given[ScanSettings], read_stored: Callable[[], pa.Table]
 ) -> ScanSettings:
     if record.scan_settings is not None:
         settings = settings_from(ScanSettings, record.scan_settings)
         has_gained_list = settings.dataset == "folder" and Location.of(source).info().type == fs.FileType.File
         return replace(settings, dataset=None) if has_gained_list else settings
     stored = read_stored()
-    if stored is None:
-        return settings_from(ScanSettings, {})
     return infer_scan_settings(stored, record.dataset, lambda settings: scan_source(source, settings).manifest, given)
 
 

@@ -82,6 +82,8 @@ def test_a_scan_without_flags_keeps_people_and_takes_a_corrected_label(expected,
 
 def test_a_deleted_manifest_is_rebuilt_from_the_records(expected, cli):
     Path("unfinished/manifest.parquet").unlink()
+    status, _, error = cli("scan", "videos/coded.csv", "unfinished")  # it would have to guess the corpus
+    assert status == 2 and "run `avshards preprocess`" in error
     status, output, _ = cli("preprocess", "videos/coded.csv", "unfinished", "--limit", 13)
     assert status == 0 and "nothing to process" in output
     rows = [{name: row[name] for name in ("key", "label", "identities")} for row in expected["unfinished"]["rows"]]
