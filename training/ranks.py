@@ -6,7 +6,6 @@ import os
 import pickle
 import signal
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from torch import distributed
 from tqdm import tqdm
 
 from ..manifests.errors import AvshardsError
+from ..manifests.scratch import scratch_folder
 from .devices import CPU, has_gpu, usable_gpu
 from .settings import DeviceSettings
 
@@ -103,14 +103,14 @@ def run_on_ranks(function: Callable[[Rank], T], settings: DeviceSettings) -> T:
         return _run_rank(function, settings)
     if count == 1:
         return function(_describe_rank(settings, _device(settings)))
-    with tempfile.TemporaryDirectory(prefix="avshards-ranks-") as scratch:
-        context = torch.multiprocessing.spawn(_spawned, (function, settings, Path(scratch)), count, join=False)
+    with scratch_folder("avshards-ranks-") as scratch:
+        context = torch.multiprocessing.spawn(_spawned, (function, settings, scratch), count, join=False)
         try:
             while not context.join(grace_period=2):
                 pass
         except (torch.multiprocessing.ProcessRaisedException, torch.multiprocessing.ProcessExitedException) as error:
             # When one rank meets bad input, the others fail too, on its closed connection.
-            for outcome in sorted(Path(scratch).glob("*.outcome")):
+            for outcome in sorted(scratch.glob("*.outcome")):
                 _unwrap(pickle.loads(outcome.read_bytes()))
             if isinstance(error, torch.multiprocessing.ProcessExitedException):
                 raise AvshardsError(f"A rank ended early: {error}. Run the same command again to go on.") from error
@@ -119,7 +119,7 @@ def run_on_ranks(function: Callable[[Rank], T], settings: DeviceSettings) -> T:
             for process in context.processes:
                 process.kill()
                 process.join()
-        return _unwrap(pickle.loads(Path(scratch, "0.outcome").read_bytes()))
+        return _unwrap(pickle.loads((scratch / "0.outcome").read_bytes()))
 
 
 def run_on_ray(function: Callable[[Rank], None], settings: DeviceSettings, *, address: str, storage: str) -> None:

@@ -12,9 +12,18 @@ from contextlib import ExitStack, contextmanager
 
 from ...manifests.errors import AvshardsError
 from .embedded import embedded_ray, has_stopped
+from .endings import interruptions_held
 from .privacy import private_environment, private_head, restore_home, variables
 
-__all__ = ["cluster_address", "has_stopped", "private_environment", "private_head", "ray_session", "restore_home"]
+__all__ = [
+    "cluster_address",
+    "has_stopped",
+    "private_environment",
+    "private_head",
+    "ray_session",
+    "restore_home",
+    "will_join_cluster",
+]
 
 # How Ray's paragraphs about a lost worker or node begin. It prints them whatever `log_to_driver` says, and the job
 # accounts for each loss itself.
@@ -28,6 +37,8 @@ _NOTICES_OF_LOSS = (
 _IMPORT_DEFAULTS = {
     "RAY_DEDUP_LOGS_SKIP_REGEX": "|".join(_NOTICES_OF_LOSS),
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder
+    # Its handler for crashes takes SIGTERM for one, and on shutdown leaves that signal with no handler at all.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
 # Ray's complaint about a mismatch holds this twice: for the cluster, then for this process.
 _VERSIONS = re.compile(r"Ray: (\S+)\s+Python: (\S+)")
@@ -50,6 +61,11 @@ def ray_session(address: str | None = None, *, workers: int | None = None) -> It
 def cluster_address(asked: str | None) -> str | None:
     """The cluster to join, or None where Ray is to start here. What `ray job submit` started stays on that cluster."""
     return asked or ("auto" if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None)
+
+
+def will_join_cluster(asked: str | None) -> bool:
+    """Whether `ray_session` would connect this process to a cluster."""
+    return bool(cluster_address(asked)) and not _connected()
 
 
 @contextmanager
@@ -75,7 +91,7 @@ def _connected() -> bool:
 
 def _import_ray() -> None:
     unset = {name: value for name, value in _IMPORT_DEFAULTS.items() if name not in os.environ}
-    with variables(**unset):
+    with variables(**unset), interruptions_held():  # native modules do not survive an import that is cut short
         import ray  # noqa: F401
 
 

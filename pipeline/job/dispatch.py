@@ -19,6 +19,7 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from ...manifests import storage
 from ...manifests.errors import AvshardsError
 from .cluster import has_stopped
+from .endings import interruptions_held
 from .ledger import Ledger, as_pending
 from .nodes import count_slots, describe, run_on
 from .packing import Finished, Packer
@@ -30,7 +31,8 @@ from .tasks import Work, answer, run_video
 _STRIKES = 2
 _TICK_S = 0.25
 _CENSUS_S = 5
-_LAST_WRITES_S = 15
+# For the last shards after an interruption. Kubernetes and Slurm kill a job 30 s after their SIGTERM.
+_LAST_WRITES_S = 25
 _PUT_OFF_IN_A_ROW = 10
 
 
@@ -67,8 +69,12 @@ class Dispatcher:
 
     def run(self) -> None:
         try:
-            while self._step():
-                pass
+            # Within a step, an interruption could drop a sample on its way from one list to another.
+            with interruptions_held() as is_interrupted:
+                while self._step():
+                    if is_interrupted():
+                        self._take_in_finished()
+                        break
         except RayError as error:
             raise AvshardsError(f"Ray failed: {describe(error).rstrip('.')}. Run the same command again.") from error
         except BaseException:
@@ -222,16 +228,18 @@ class Dispatcher:
     def _timeout(self, video: _Video) -> float:
         return self._job.timeout_for(video.row["source_bytes"] or 0)
 
+    def _take_in_finished(self) -> None:
+        """Collect the videos that have ended, without waiting for any."""
+        while self._awaited:
+            ready, _ = ray.wait(list(self._awaited), num_returns=len(self._awaited), timeout=0, fetch_local=False)
+            if not ready:
+                return
+            for item in ready:
+                self._awaited.pop(item)[1]()
+
     def _wind_down(self) -> None:
         """Stop the videos in flight and save those that are finished, as far as Ray and storage still work."""
         with suppress(RayError, AvshardsError, OSError):
             for video, _ in self._awaited.values():
                 ray.cancel(video.task, force=True)
-            self._packer.close()
-            writers = list(self._packer.writing)
-            ended, late = ray.wait(writers, num_returns=len(writers), timeout=_LAST_WRITES_S)
-            for writer in late:
-                ray.cancel(writer, force=True)
-            for writer in ended:
-                with suppress(RayError):
-                    self._ledger.add(ray.get(writer))
+            self._packer.finish(within_s=_LAST_WRITES_S)

@@ -2,12 +2,15 @@
 
 import logging
 import os
+import signal
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
-from .privacy import private_environment, private_head, require_loopback, using_internals, variables
+from .privacy import private_environment, private_head, replaced, require_loopback, using_internals, variables
 
 # A worker's peak on full-HD video is 1.1 GB.
 WORKER_MEMORY_BYTES = 1_200_000_000
@@ -56,7 +59,7 @@ def has_stopped() -> bool:
 def _start(scratch: Path, workers: int) -> None:
     import ray
 
-    with private_head(scratch), _output_to(scratch / "output.log"):
+    with private_head(scratch), _sheltered_processes(), _output_to(scratch / "output.log"):
         ray.init(
             "local",
             num_cpus=workers,
@@ -67,6 +70,39 @@ def _start(scratch: Path, workers: int) -> None:
             logging_level=logging.CRITICAL,
             _temp_dir=str(scratch),
         )
+
+
+class _ShelteredProcess(subprocess.Popen[bytes]):
+    """A process of Ray's that SIGTERM does not reach, nor its descendants.
+
+    A scheduler sends it to every process of a job. Ray's hold the finished samples, and must last until the driver has
+    had those written.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        # A blocked signal stays blocked in a child, whatever handler that installs.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        try:
+            super().__init__(*arguments, **options)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def terminate(self) -> None:
+        """How `ray.shutdown` ends it."""
+        from .processes import family_of, kill
+
+        if self.poll() is None:
+            kill(family_of(self.pid))
+
+
+@contextmanager
+def _sheltered_processes() -> Iterator[None]:
+    with ExitStack() as stack:
+        with using_internals():
+            from ray._private import services
+
+            stack.enter_context(replaced(services, "ConsolePopen", _ShelteredProcess))
+        yield
 
 
 @contextmanager

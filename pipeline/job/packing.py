@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import ray
@@ -73,6 +74,18 @@ class Packer:
             for sample in samples:
                 if sample.node not in alive:
                     sample.redo(describe(error))
+
+    def finish(self, *, within_s: float) -> None:
+        """Write what is open and wait for all writers. One that fails or is late costs only its own shard."""
+        self.close()
+        deadline = time.monotonic() + within_s
+        while self.writing and (left_s := deadline - time.monotonic()) > 0:
+            ended, _ = ray.wait(list(self.writing), timeout=left_s)
+            for writer in ended:
+                with suppress(AvshardsError):
+                    self.collect(writer)
+        for writer in self.writing:
+            ray.cancel(writer, force=True)
 
     def _write(self, samples: list[Finished], *, attempt: int) -> None:
         if samples:

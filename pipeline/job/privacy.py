@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ...manifests.errors import AvshardsError
+from ...manifests.scratch import scratch_folder
 
 # What a refusal tells the user to install: the version in constraints.txt.
 TESTED_RAY = "2.61.0"
@@ -44,8 +45,7 @@ def private_environment() -> Iterator[Path]:
     import ray  # noqa: F401
 
     with ExitStack() as stack:
-        scratch = tempfile.TemporaryDirectory(prefix="ray", dir=_scratch_parent(), ignore_cleanup_errors=True)
-        stack.enter_context(scratch)
+        scratch = stack.enter_context(scratch_folder("ray", _scratch_parent()))
         with using_internals():
             from ray._private import ray_constants
 
@@ -54,10 +54,10 @@ def private_environment() -> Iterator[Path]:
             stack.enter_context(variables(**_PRIVATE, RAY_AUTH_TOKEN=secrets.token_hex(32)))
             _reload_authentication()
             # Ray reads these two from the environment only when it is imported.
-            stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
-            stack.enter_context(_replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+            stack.enter_context(replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            stack.enter_context(replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
             _check_settings()
-        yield Path(scratch.name)
+        yield scratch
 
 
 @contextmanager
@@ -153,14 +153,14 @@ def _check_launcher_file(launcher_file: Path) -> None:
         has_asked = True
         return "unknown"
 
-    with _replaced(usage_lib, "get_cloud_from_metadata_requests", note_requests):
+    with replaced(usage_lib, "get_cloud_from_metadata_requests", note_requests):
         usage_lib.get_cluster_config_to_report(str(launcher_file))
     if has_asked:
         _refuse("it would ask cloud metadata addresses where it runs")
 
 
 @contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     """Set an attribute, which must exist, then put it back."""
     before = getattr(owner, name)
     setattr(owner, name, value)

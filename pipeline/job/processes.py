@@ -27,8 +27,17 @@ def ray_processes(scratch: Path, driver: psutil.Process | None = None) -> list[p
     for child in (driver or psutil.Process()).children():
         with suppress(psutil.Error):  # it has ended, or runs as another user
             if any(str(scratch) in argument for argument in child.cmdline()):
-                found += [child, *child.children(recursive=True)]
+                found += family_of(child.pid)
     return found
+
+
+def family_of(process_id: int) -> list[psutil.Process]:
+    """A process and its descendants; none if it has ended."""
+    try:
+        process = psutil.Process(process_id)
+        return [process, *process.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
 
 
 def listening_hosts(processes: list[psutil.Process]) -> set[str]:
