@@ -72,9 +72,9 @@ class _InertUnpickler(pickle.Unpickler):
         match module, name:
             case "collections", "OrderedDict":
                 return OrderedDict
-            case "torch._utils", "_rebuild_tensor_v2":
+            case "torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2":
                 return lambda key, offset, shape, strides, *_: _View(key, offset, shape, strides)
-            case "torch._utils", "_rebuild_parameter":
+            case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda view, *_: view
             case "torch", _ if name in _STORAGE_TYPES:
                 return name

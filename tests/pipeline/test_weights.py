@@ -74,6 +74,20 @@ def test_a_file_saved_from_a_gpu_opens_on_the_cpu():
     assert read_tensors(from_gpu)["weight"].tolist() == [1, 1, 1]
 
 
+def test_tensors_as_torch_0_3_wrote_them_come_back():
+    class Early:
+        def __reduce__(self):
+            return torch._utils._rebuild_tensor, (torch.arange(4.0)._typed_storage(), 1, (3,), (1,))
+
+    assert read_tensors(saved({"weight": Early()}))["weight"].tolist() == [1, 2, 3]
+
+
+def test_a_parameter_with_attributes_comes_back():
+    weight = torch.nn.Parameter(torch.ones(3))
+    weight.no_decay = True
+    assert read_tensors(saved({"weight": weight}))["weight"].tolist() == [1, 1, 1]
+
+
 @pytest.mark.parametrize("old", [True, False])
 def test_a_state_dict_that_would_run_code_is_refused(tmp_path, old):
     content = saved({"weight": torch.ones(3), "trap": Trap(tmp_path / "ran")}, old=old)
