@@ -25,6 +25,8 @@ _STABLE_TORCHVISION = "0.29"
 _STABLE_TORCHVISION_FROM_TORCH = (2, 14)
 # Before that, torch 2.N.P needs torchvision 0.(N + 15).P.
 _TORCHVISION_MINOR_AHEAD = 15
+# This release alone also refuses a torch of another minor version of CUDA, such as cu132 for its own cu130.
+_STRICT_TORCHAUDIO = (2, 11, 0)
 _VERSION_LINE = re.compile(r"""^__version__ = ['"](?P<version>\d+\.\d+\.\d+.*)['"]""", re.MULTILINE)
 
 
@@ -42,7 +44,7 @@ class _Build:
 
     @property
     def hardware(self) -> str:
-        """The tag without CUDA's minor version, which need not agree between packages."""
+        """The tag without CUDA's minor version, which as a rule need not agree between packages."""
         return re.sub(r"^(cu\d\d)\d$", r"\1", self.tag)
 
 
@@ -108,6 +110,8 @@ def _is_known_to_suit(name: Addon) -> bool:
     build = _installed_build(name)
     if torch_build is None or build is None:
         return False
+    if name == "torchaudio" and build.release == _STRICT_TORCHAUDIO:
+        return build.tag == torch_build.tag
     series = tuple(map(int, _matching_series(name, torch_build).split(".")))
     return build.release[: len(series)] == series and build.hardware == torch_build.hardware
 

@@ -46,6 +46,14 @@ def test_one_line_names_the_cause_and_mends_only_what_is_broken(tmp_path, monkey
     check_addon("torchvision")
 
 
+def test_a_torchaudio_left_behind_by_an_upgrade_of_torch_is_caught(tmp_path, monkeypatch):
+    install_unsuitable("torchaudio", tmp_path, monkeypatch, tag="cu130")
+    (tmp_path / "version.py").write_text("__version__ = '2.16.0+cu132'\n")
+    monkeypatch.setattr(torch.__spec__, "origin", str(tmp_path / "__init__.py"))
+    with pytest.raises(AvshardsError, match="torchaudio does not load"):
+        check_addon("torchaudio")
+
+
 def test_one_command_mends_both(tmp_path, monkeypatch):
     install_unsuitable("torchaudio", tmp_path, monkeypatch)
     install_unsuitable("torchvision", tmp_path, monkeypatch)
