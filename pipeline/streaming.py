@@ -32,6 +32,8 @@ from .shard import LABEL_COLUMNS, SHARDS_FOLDER, TRAILER
 _JSON_COLUMNS = (*LABEL_COLUMNS, "split")
 # All that a sample holds. `.decode()` would unpickle some other members, which a stranger's cache might bring.
 _MEMBER_SUFFIXES = tuple(f".{suffix}" for suffix in ("json", "safetensors", "npz", "npy", *SUFFIXES.values()))
+# Any number will do, so long as every rank has the same. torch's seed often differs from rank to rank.
+_DEALING_SEED = 0
 
 
 def stream_samples(
@@ -42,6 +44,9 @@ def stream_samples(
     if not len(stored):
         raise AvshardsError(f"{cache} has no video to load: {_why_empty(rows)}.")
     in_order = stored.sort_by([("shard", "ascending"), ("sample_offset", "ascending")])
+    if train:
+        # Shards hold the kinds of video in turn, so dealing them in turn could give a worker nothing but fakes.
+        in_order = in_order.take(np.random.default_rng(_DEALING_SEED).permutation(len(in_order)))
     source = _RowSource(in_order, train, _given_share(rank, world_size), _share_in_group())
     return webdataset.FluidWrapper(source).compose(
         functools.partial(_open_tars, cache=cache),
@@ -124,7 +129,10 @@ def _is_plain_member(name: str) -> bool:
 
 def _why_empty(rows: pa.Table) -> str:
     if not len(rows):
-        return "no row of the manifest matches the split, the protocol and the condition; see `avshards protocols`"
+        return (
+            "no row of the manifest matches the split, the protocol and the condition; "
+            "see `avshards split` and `avshards protocols`"
+        )
     statuses = Counter(rows["status"].to_pylist())
     listed = ", ".join(f"{count} {status}" for status, count in statuses.items())
     return f"the chosen videos are {listed}; see `avshards preprocess`"

@@ -78,7 +78,7 @@ def test_a_protocol_and_a_condition_narrow_the_split(cache):
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
-        ({"split": "val"}, "no row of the manifest matches"),
+        ({"split": "val"}, "no row of the manifest matches .* see `avshards split`"),
         ({"split": "dev"}, "There is no split 'dev'"),
         ({"protocol": "method:morph"}, "There is no protocol"),
         ({"rank": 2, "world_size": 2}, "0 <= rank < world_size"),
@@ -117,6 +117,15 @@ def test_torchruns_ranks_and_their_workers_share_out_the_videos(cache, monkeypat
     assert steps[0] == steps[1]
     assert sorted(seen) == keys_in(cache, "train")
     assert seen.total() == 12
+
+
+def test_every_rank_and_worker_trains_on_both_classes_though_shards_alternate_them(tmp_path):
+    write_cache(tmp_path, [KINDS[number % 2] | {"split": "train", "num_frames": 1} for number in range(48)])
+    for rank in range(2):
+        torch.manual_seed(rank)
+        whole_shares = open_cache(tmp_path).webdataset(split="train", rank=rank, world_size=2).listed(12)
+        for samples in DataLoader(whole_shares, batch_size=None, num_workers=2):
+            assert {json.loads(sample["json"])["label"] for sample in samples} == {"real", "fake"}
 
 
 def test_a_copy_in_a_spawned_worker_keeps_its_rank(cache, monkeypatch):
