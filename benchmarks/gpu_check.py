@@ -10,6 +10,7 @@ import torch
 
 from avshards.manifests.errors import AvshardsError
 from avshards.training.devices import CPU, describe_device, has_gpu, usable_gpu
+from avshards.training.step import compile_obstacle
 
 from . import data_wait, results, training_step
 
@@ -43,13 +44,17 @@ def main() -> None:
     started = time.perf_counter()
     # A rehearsal only collects the tests, whose CPU forms run by themselves, and spares itself minutes of compiling.
     tests = run_tests("--collect-only") if options.rehearse else run_tests()
-    ways = ["stock", "default"] if options.rehearse else ["stock", "stock-compiled", "default"]
-    steps = training_step.compare(device, ways, **size)
-    epoch = data_wait.measure(device, steps=2 if options.rehearse else 150, **size)
-    print(f"In a real epoch: {epoch['step_s']:.4f} s a step, {epoch['wait_share']:.1%} of it waiting for data.")
-    figures = {"device": describe_device(device), "torch": torch.__version__, **size}
-    figures |= {"tests": tests, "ways": steps, "epoch": epoch, "check_s": time.perf_counter() - started}
-    print(f"Wrote {results.save('gpu', figures, folder=options.out)}")
+    can_compile = not options.rehearse and compile_obstacle(device) is None
+    ways = ["stock", "stock-compiled", "default"] if can_compile else ["stock", "default"]
+    figures = {"device": describe_device(device), "torch": torch.__version__, **size, "tests": tests}
+    try:
+        figures["ways"] = training_step.compare(device, ways, **size)
+        epoch = data_wait.measure(device, steps=2 if options.rehearse else 150, **size)
+        print(f"In a real epoch: {epoch['step_s']:.4f} s a step, {epoch['wait_share']:.1%} of it waiting for data.")
+        figures["epoch"] = epoch
+    finally:  # a timing that fails does not cost what was found before it
+        figures["check_s"] = time.perf_counter() - started
+        print(f"Wrote {results.save('gpu', figures, folder=options.out)}")
     sys.exit(0 if tests["passed"] else "Some tests failed on the GPU; see above.")
 
 

@@ -65,13 +65,16 @@ def stock_step(device: torch.device, *, tuned: bool, compiled: bool = False) -> 
     if compiled:
         model.compile(dynamic=False)
     recipe = TrainSettings()
+    # Where bfloat16 is lacking, float16 costs the same. Unscaled it may not learn, but only its time counts.
+    is_old_gpu = device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+    precision = torch.float16 if is_old_gpu else torch.bfloat16
     optimizer = torch.optim.AdamW(
         model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=tuned
     )
 
     def step(batch: Batch) -> Tensor:
         batch = {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
-        with torch.autocast(device.type, torch.bfloat16, enabled=tuned):
+        with torch.autocast(device.type, precision, enabled=tuned):
             outputs = model(*(batch[name] for name in INPUTS))
         losses = clip_losses(outputs, batch).mean(0)
         losses.sum().backward()

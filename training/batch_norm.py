@@ -56,7 +56,9 @@ class _Normalise(torch.autograd.Function):
         ctx.save_for_backward(features, weight, mean, inverse_deviation, count)
         centred = features - _per_channel(mean, features)
         scaled = centred * _per_channel(weight * inverse_deviation, features)
-        return (scaled + _per_channel(bias, features)).to(features.dtype)
+        shifted = scaled + _per_channel(bias, features)
+        # Compiled by torch 2.11, a result that `.to` hands back unchanged gets a gradient of zero.
+        return shifted if shifted.dtype == features.dtype else shifted.to(features.dtype)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -69,6 +69,7 @@ class Rank:
 
     def on_leader(self, function: Callable[[], T]) -> T:
         """Call `function` on the first rank alone. Every rank gets its result, or its error."""
+        self.gather(None)  # NCCL connects a group at its first use, under a time limit that is not the group's own
         return _unwrap(self.gather(_attempt(function) if self.leads else None)[0])
 
 

@@ -149,8 +149,11 @@ def write_history(run: Location, history: list[Epoch]) -> None:
 def record_device(run: Location, device: str, *, steps_done: int) -> None:
     """Note what trains the run from here on. It replaces the notes on steps that a kill has undone."""
     file = run / DEVICES_FILE
-    earlier = json.loads(file.read_bytes()) if file.exists() else []
-    starts = [start for start in earlier if start["first_step"] <= steps_done]
+    try:
+        earlier = json.loads(file.read_bytes()) if file.exists() else []
+        starts = [start for start in earlier if start["first_step"] <= steps_done]
+    except (ValueError, KeyError, TypeError) as error:
+        raise AvshardsError(f"{file} is damaged; restore or delete it, as nothing else depends on it.") from error
     starts.append({"first_step": steps_done + 1, "device": device})
     file.write_bytes(json.dumps(starts, indent=2).encode() + b"\n")
 

@@ -88,13 +88,14 @@ def _compiles(asked: bool | None, device: torch.device) -> tuple[bool, str | Non
     wanted = device.type == "cuda" if asked is None else asked
     if not wanted:
         return False, None
-    obstacle = _compile_obstacle(device)
+    obstacle = compile_obstacle(device)
     if obstacle and asked:
         raise AvshardsError(f"compile is on, but {obstacle}. Mend that, or give --no-compile.")
     return obstacle is None, obstacle
 
 
-def _compile_obstacle(device: torch.device) -> str | None:
+def compile_obstacle(device: torch.device) -> str | None:
+    """Why `torch.compile` cannot work for `device` on this machine; None where it can."""
     if device.type == "cuda":
         if not importlib.util.find_spec("triton"):
             return "Triton is not installed"
