@@ -1,6 +1,5 @@
 """DuckDB SQL over the view `manifest`, and the ready-made queries."""
 
-import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from .errors import AvshardsError
+from .paths import is_utf8, printable
 from .storage import Location, Place
 from .store import MANIFEST_FILE, read_manifest, stores_every_column
 
@@ -18,6 +18,9 @@ _BY_SPLIT += ", count(*) FILTER (split IS NULL) AS no_split"
 
 # Macros, views and PIVOT create things, which stay in memory.
 _READING = {duckdb.StatementType.SELECT, duckdb.StatementType.CREATE, duckdb.StatementType.MULTI}
+
+# DuckDB takes a path with one of these for a pattern, in which a backslash cannot be escaped.
+_PATTERN_CHARACTERS = frozenset("*?[")
 
 READY_MADE = {
     "counts": f"SELECT label, method, audio_fake, {_BY_SPLIT} FROM manifest GROUP BY ALL ORDER BY label DESC, 2, 3",
@@ -46,12 +49,13 @@ def query(cache: Place, sql: str) -> pa.Table:
         raise AvshardsError(f"{sql!r} is neither SQL nor a ready-made query; those are {', '.join(READY_MADE)}.")
     sql, location = READY_MADE.get(sql, sql), Location.of(cache)
     # A local file is left to DuckDB, which reads only the columns that the query names.
-    in_memory = location.is_s3 or not stores_every_column(location)
-    with _connection() as connection:
+    is_pattern = not _PATTERN_CHARACTERS.isdisjoint(location.path)
+    in_memory = location.is_s3 or is_pattern or not stores_every_column(location)
+    with _connection(sql) as connection:
         if in_memory:
             connection.register("manifest", read_manifest(location))
         else:
-            file = glob.escape((location / MANIFEST_FILE).path)
+            file = (location / MANIFEST_FILE).path
             connection.read_parquet(file, hive_partitioning=False).create_view("manifest")
         kinds = {statement.type for statement in connection.extract_statements(sql)}
         answer = connection.sql(sql) if kinds <= _READING else None
@@ -64,15 +68,17 @@ def query(cache: Place, sql: str) -> pa.Table:
 def matching(manifest: pa.Table, condition: str) -> np.ndarray:
     """bool [rows]: where the SQL `condition` is true."""
     numbered = manifest.append_column("__row", pa.array(np.arange(len(manifest))))
-    with _connection() as connection:
+    with _connection(condition) as connection:
         connection.register("manifest", numbered)
         rows = connection.table("manifest").filter(condition).select("__row").fetchnumpy()["__row"]
     return np.isin(np.arange(len(manifest)), np.asarray(rows))
 
 
 @contextmanager
-def _connection() -> Iterator[duckdb.DuckDBPyConnection]:
-    """A database in memory that downloads nothing, spills nothing to disk and fails in one line."""
+def _connection(sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A database in memory to run `sql` in. It downloads nothing, spills nothing to disk and fails in one line."""
+    if not is_utf8(sql):
+        raise AvshardsError(f"The SQL is not UTF-8, as every name in a manifest is: {printable(sql)}")
     config: Any = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,

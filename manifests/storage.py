@@ -4,6 +4,7 @@ import errno
 import functools
 import os
 import posixpath
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -17,12 +18,15 @@ import pyarrow as pa
 from pyarrow import fs
 
 from .errors import AvshardsError
+from .paths import is_utf8, printable, without_detours
 
 S3 = "s3://"
 PARTIAL_SUFFIX = ".partial"
 # The waits between attempts on storage that fails: half a minute in all.
 RETRY_DELAYS_S = (0.25, 1.0, 2.0, 4.0, 8.0, 16.0)
 _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
+# pyarrow gives S3's answer only in its message, by the AWS SDK's name for it or by its number.
+_FORBIDDEN = re.compile(r"AWS Error (ACCESS_DENIED|\w+ \(HTTP status 403\))")
 
 T = TypeVar("T")
 
@@ -32,6 +36,10 @@ class Location:
     """A file or folder. It holds only its address, so it can be stored, logged and sent to another process."""
 
     uri: str
+
+    def __post_init__(self) -> None:
+        if not is_utf8(self.uri):
+            raise AvshardsError(f"The path {printable(self.uri)} is not UTF-8; rename it, or reach it through a link.")
 
     @classmethod
     def of(cls, place: "Place") -> "Location":
@@ -46,7 +54,7 @@ class Location:
             return cls(text.rstrip("/"))
         if "://" in text:
             raise AvshardsError(f"{text.partition('://')[0]}:// is not supported; give a local path or s3://.")
-        return cls(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100 (links stay as the user named them)
+        return cls(without_detours(str(Path(text).expanduser().absolute())))
 
     @classmethod
     def all_of(cls, places: "Place | Sequence[Place]") -> list["Location"]:
@@ -60,7 +68,14 @@ class Location:
     def __truediv__(self, relative: str) -> "Location":
         if relative.startswith(S3):
             return Location(relative)
-        return Location((S3 if self.is_s3 else "") + posixpath.normpath(posixpath.join(self.path, relative)))
+        joined = posixpath.join(self.path, relative)
+        if posixpath.isabs(joined):
+            return Location(without_detours(joined))
+        bucket, _, key = joined.partition("/")
+        key = posixpath.normpath(key)
+        if key.partition("/")[0] == "..":
+            raise AvshardsError(f"{relative!r} leads out of the bucket of {self}; give its whole s3:// address.")
+        return Location(S3 + posixpath.normpath(f"{bucket}/{key}"))
 
     @property
     def is_s3(self) -> bool:
@@ -77,7 +92,9 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return self / ".."
+        """The folder that holds this name, be it a link's. A bucket is its own."""
+        folder = posixpath.dirname(self.path) or self.path
+        return Location(S3 + folder if self.is_s3 else folder)
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -87,21 +104,25 @@ class Location:
         return _s3(os.getpid(), self.path.partition("/")[0], endpoint)
 
     def info(self) -> fs.FileInfo:
-        return self.filesystem.get_file_info(self.path)
+        with telling_refusals():
+            return self.filesystem.get_file_info(self.path)
 
     def exists(self) -> bool:
         return self.info().type != fs.FileType.NotFound
 
     def list(self, *, recursive: bool = False) -> list[fs.FileInfo]:
         """The entries of this folder; none where it does not exist."""
-        return self.filesystem.get_file_info(fs.FileSelector(self.path, recursive=recursive, allow_not_found=True))
+        selector = fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
+        with telling_refusals():
+            return self.filesystem.get_file_info(selector)
 
     def open(self) -> pa.NativeFile:
         """A seekable file for reading; its `read_at` is safe across threads."""
-        return self.filesystem.open_input_file(self.path)
+        with telling_refusals():
+            return self.filesystem.open_input_file(self.path)
 
     def read_bytes(self) -> bytes:
-        with self.open() as file:
+        with telling_refusals(), self.open() as file:
             return file.read()
 
     @contextmanager
@@ -132,19 +153,31 @@ class Location:
             stream.write(content)
 
     def delete(self) -> None:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), telling_refusals():
             self.filesystem.delete_file(self.path)
 
     def _upload(self, content: pa.Buffer) -> None:
-        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+        with telling_refusals(), self.filesystem.open_output_stream(self.path, compression=None) as stream:
             stream.write(content)
 
 
 Place = str | os.PathLike[str] | Location
 
 
+@contextmanager
+def telling_refusals() -> Iterator[None]:
+    """Raise S3's 403 as the PermissionError that a disk gives. For reads of an open file; `Location` does its own."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None and _FORBIDDEN.search(str(error)):
+            raise PermissionError(errno.EACCES, str(error)) from error
+        raise
+
+
 def with_retries(operation: Callable[[], T]) -> T:
-    """Repeat `operation` while storage fails in a way that may pass. A full or forbidden disk raises at once."""
+    """Repeat `operation` while storage fails in a way that may pass. Full or forbidding storage raises at once."""
+    operation = telling_refusals()(operation)
     for delay in RETRY_DELAYS_S:
         try:
             return operation()

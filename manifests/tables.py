@@ -90,13 +90,25 @@ def read_text(place: Place) -> str:
 
 def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` removes."""
-    csv.writer(stream, lineterminator="\n").writerows(map(_safe, row) for row in itertools.chain([header], rows))
+    # Python before 3.13 quotes a line break only if it is among the writer's own line ending.
+    writer = csv.writer(_WithNewlines(stream), lineterminator="\r\n")
+    writer.writerows(map(_safe, row) for row in itertools.chain([header], rows))
 
 
 def save_csv(place: Place, table: pa.Table) -> None:
     stream = io.StringIO()
     write_csv(stream, table.column_names, zip(*(column.to_pylist() for column in table.columns), strict=True))
     Location.of(place).write_bytes(stream.getvalue().encode())
+
+
+@dataclass(frozen=True)
+class _WithNewlines:
+    """Passes on each row that a CSV writer gives it, ending in a newline alone."""
+
+    stream: TextIO
+
+    def write(self, row: str) -> None:
+        self.stream.write(row.removesuffix("\r\n") + "\n")
 
 
 def _safe(value: Any) -> Any:

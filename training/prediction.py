@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, cast
 
 import joblib
@@ -11,8 +11,9 @@ import torch
 from pyarrow import fs
 from tqdm import tqdm
 
-from ..manifests.datasets.listing import list_files
+from ..manifests.datasets.listing import NOT_UTF8, list_files
 from ..manifests.errors import AvshardsError
+from ..manifests.paths import is_utf8, printable
 from ..manifests.storage import Location, Place
 from ..pipeline.decoding import RefusedVideoError, open_container, video_stream
 from ..pipeline.sample_reader import read_packed
@@ -33,6 +34,13 @@ _COLUMNS = pa.schema(
 _VIDEOS_PER_WORKER = 4
 # Each round's samples wait in memory until they are scored.
 _ROUND_PER_WORKER = 16
+
+
+@dataclass(frozen=True)
+class _Unreadable:
+    """A video, or a folder that may hold some, that cannot even be opened."""
+
+    error: str
 
 
 def predict(
@@ -58,22 +66,37 @@ def predict(
     return pa.Table.from_pylist(rows, _COLUMNS)
 
 
-def _find(places: Sequence[Place]) -> Iterator[tuple[str, Location]]:
+def _find(places: Sequence[Place]) -> Iterator[tuple[str, Location | _Unreadable]]:
     """Each file, and its name as the caller would write it."""
     for place in places:
-        location, name = Location.of(place), str(place)
-        kind = location.info().type
+        name = str(place)
+        if not is_utf8(name):
+            yield printable(name), _Unreadable(NOT_UTF8)
+            continue
+        location = Location.of(place)
+        try:
+            kind = location.info().type
+        except PermissionError:
+            kind = fs.FileType.File  # its row will say so
         if kind == fs.FileType.NotFound:
             raise AvshardsError(f"{name} does not exist; give video files, or folders of them.")
         if kind != fs.FileType.Directory:
             yield name, location
-        elif paths := list_files(location).videos:
-            yield from ((f"{name.rstrip('/')}/{path}", location / path) for path in paths)
-        else:
+            continue
+
+        listing = list_files(location)
+        if not (listing.videos or listing.left_out):
             raise AvshardsError(f"{name} holds no videos; to score a cache, use `avshards evaluate RUN CACHE`.")
+        folder = name.rstrip("/")
+        for path in listing.videos:
+            yield f"{folder}/{path}", location / path
+        for path, error in listing.left_out.items():
+            yield f"{folder}/{printable(path)}", _Unreadable(error)
 
 
-def _process_all(files: list[Location], record: RunRecord, settings: PredictSettings) -> Iterator[ProcessedVideo]:
+def _process_all(
+    files: list[Location | _Unreadable], record: RunRecord, settings: PredictSettings
+) -> Iterator[ProcessedVideo]:
     # Perturbations belong to a robustness set, not to the way that a model sees a video.
     preprocessing = replace(record.preprocessing, perturb=None)
     largest_px = record.largest_source_px if preprocessing.cropped and settings.cropped is None else None
@@ -88,8 +111,12 @@ def _process_all(files: list[Location], record: RunRecord, settings: PredictSett
             )
 
 
-def _process(location: Location, settings: PreprocessSettings, largest_crop_px: int | None) -> ProcessedVideo:
+def _process(
+    location: Location | _Unreadable, settings: PreprocessSettings, largest_crop_px: int | None
+) -> ProcessedVideo:
     """A video with a side above `largest_crop_px` is no face crop, although those of the training cache were."""
+    if isinstance(location, _Unreadable):
+        return ProcessedVideo({"status": "unreadable", "error": location.error}, None)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as in `preprocess`, so that the detector's sums round the same way
     try:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from pyarrow import fs
 
+from ..paths import is_utf8
 from ..storage import S3, Location
 from ..store import MANIFEST_FILE, RECORD_FILE
 from .description import examples
@@ -21,6 +22,8 @@ VIDEO_SUFFIXES = (
 )
 AUDIO_SUFFIXES = (".mp3", ".wav", ".flac", ".m4a", ".aac", ".ogg", ".opus", ".wma", ".aiff")
 
+NOT_UTF8 = "its name is not UTF-8; rename it"
+
 # Bytes and modification time in nanoseconds.
 Stamp = tuple[int, int | None]
 
@@ -30,6 +33,8 @@ class Listing:
     root: Location
     files: dict[str, Stamp | None]  # by relative path; None for a link that leads nowhere
     notes: list[str] = field(default_factory=list)
+    # Why each video or folder that is not among the files could not be listed, by relative path.
+    left_out: dict[str, str] = field(default_factory=dict)
 
     @functools.cached_property
     def videos(self) -> list[str]:
@@ -68,7 +73,7 @@ def find_files(root: Location, paths: Iterable[str]) -> dict[str, tuple[str, Sta
         # macOS stores an accent apart from its letter, and a list typed elsewhere does not.
         forms = [] if path.isascii() else [unicodedata.normalize(form, path) for form in ("NFC", "NFD")]
         for spelling in [path, *forms]:
-            if is_s3 or spelling.startswith(S3):
+            if spelling.startswith(S3) or (is_s3 and not posixpath.isabs(spelling)):
                 file = root / spelling
                 stamp = in_bucket(file.parent).get(file.name)
             else:
@@ -112,7 +117,10 @@ def _list_bucket(root: Location) -> Listing:
 def _list_folder(root: Location) -> Listing:
     """Links are followed. A folder is read once, under its own name where it has one, so that loops end."""
     files: dict[str, Stamp | None] = {}
-    forbidden, misnamed, seen = [], [], set()
+    forbidden = []
+    misnamed = []
+    left_out = {}
+    seen = set()
     queue = deque([""])
     while queue:
         prefix = queue.popleft()
@@ -127,13 +135,16 @@ def _list_folder(root: Location) -> Listing:
             if not prefix:
                 raise
             forbidden.append(prefix)
+            left_out[prefix] = "there is no permission to read this folder"
             continue
         if prefix and RECORD_FILE in entries and MANIFEST_FILE in entries:
             continue
         for name, entry in sorted(entries.items()):
             stamp = _stamp(entry.path)
-            if not name.isascii() and any("\udc80" <= letter <= "\udcff" for letter in name):
+            if not is_utf8(name):
                 misnamed.append(prefix + name)
+                if _may_hold_video(entry):
+                    left_out[prefix + name] = NOT_UTF8
             elif stamp is None and os.path.isdir(entry.path):  # noqa: PTH112 (Path.is_dir raises on a loop)
                 if not _is_skipped_folder(name):
                     (queue.append if entry.is_symlink() else queue.appendleft)(f"{prefix}{name}/")
@@ -141,4 +152,10 @@ def _list_folder(root: Location) -> Listing:
                 files[prefix + name] = stamp
     problems = {"folders that may not be read": forbidden, "names that are not UTF-8; rename them": misnamed}
     notes = [f"Left out {len(names):,} {what}: {examples(names)}." for what, names in problems.items() if names]
-    return Listing(root, files, notes)
+    return Listing(root, files, notes, left_out)
+
+
+def _may_hold_video(entry: os.DirEntry[str]) -> bool:
+    if os.path.isdir(entry.path):  # noqa: PTH112 (Path.is_dir raises on a loop)
+        return not _is_skipped_folder(entry.name)
+    return entry.name.lower().endswith(VIDEO_SUFFIXES) and not entry.name.startswith("._")

@@ -1,6 +1,8 @@
 """A user's own CSV or Parquet list of videos."""
 
 import functools
+import os
+import posixpath
 import re
 import unicodedata
 from collections import Counter
@@ -12,7 +14,7 @@ from ..errors import AvshardsError
 from ..people import person
 from ..schema import own_column_name
 from ..splits.matching import PathMatcher
-from ..storage import Location
+from ..storage import S3, Location
 from ..tables import Sheet, read_table
 from .description import FAMILIES, Description, Row, examples, first_mentions, made_by, showing
 from .settings import ScanSettings
@@ -53,6 +55,7 @@ def read(file: Location, settings: ScanSettings) -> Description:
     rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     for index, (row, people) in enumerate(zip(rows, _people(sheet, settings.corpus, notes), strict=True)):
         row |= people | _labels(row, sheet, index)
+    _keep_detours_through_links(rows, sheet, file.parent)
     _add_methods(rows, sheet, notes)
     _link_originals(rows, sheet, notes)
 
@@ -66,6 +69,27 @@ def read(file: Location, settings: ScanSettings) -> Description:
         )
     kept = first_mentions(rows, sheet, notes, named)
     return Description([rows[index] for index in kept], notes, _own_columns(sheet, own, kept, notes))
+
+
+def _keep_detours_through_links(rows: list[Row], sheet: Sheet, folder: Location) -> None:
+    """Put back each `link/..` that leads elsewhere than its tidied path does. The key stays that of the tidied one."""
+    owners: dict[str, str] = {}  # for each tidied path, the path that has its key
+    detours = []
+    for row, cell in zip(rows, sheet.column("path"), strict=True):
+        written = cell.replace("\\", "/")
+        is_local = posixpath.isabs(written) or not (folder.is_s3 or written.startswith(S3))
+        if is_local and "/../" in written and _real(folder, written) != _real(folder, row["path"]):
+            detours.append((row, written))
+        else:
+            owners[row["path"]] = row["path"]
+    for row, written in detours:
+        if owners.setdefault(row["path"], written) == written:
+            row["name"] = row["path"]
+        row["path"] = written
+
+
+def _real(folder: Location, path: str) -> str:
+    return os.path.realpath(posixpath.join(folder.path, path))
 
 
 def _lower_text(cell: str) -> str | None:

@@ -42,6 +42,10 @@ def check_nodes(lease: Location, video: Location, job: JobSettings) -> None:
         if not cluster_address(job.address):
             raise AvshardsError("device is 'cuda', but Ray finds no GPU on this machine; use --device cpu.")
         logger.warning("No node of the cluster has %s yet; waiting for one to join.", wanted)
+    try:
+        video.exists()
+    except PermissionError:  # that costs the video alone, and says nothing about the nodes
+        video = video.parent
     version = importlib.metadata.version("avshards")
     probes = {
         run_on(node["NodeID"], node_problem, lease, video, version): node["NodeManagerAddress"]

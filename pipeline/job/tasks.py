@@ -11,7 +11,7 @@ import numpy as np
 import ray
 from zlib_ng.zlib_ng import crc32
 
-from ...manifests.storage import Location, with_retries
+from ...manifests.storage import Location, telling_refusals, with_retries
 from ..processing_version import PROCESSING_VERSION
 from ..settings import PreprocessSettings
 from .cluster import restore_home
@@ -38,7 +38,7 @@ def run_video(work: Work, key: str, path: str, suspect: bool) -> Iterator[Any]:
     An OSError is storage's fault and propagates. Any other exception is the video's.
     """
     process = work.process or _process_video(work.settings.cropped, work.device)
-    with (work.root / path).open() as file:
+    with telling_refusals(), (work.root / path).open() as file:
         yield ray.get_runtime_context().get_node_id()
         if suspect:  # lets that report leave before a crash takes it along
             time.sleep(_REPORT_DELAY_S)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
+from urllib.parse import parse_qs, urlsplit
 
 
 class ObjectServer(ThreadingHTTPServer):
@@ -20,6 +21,7 @@ class ObjectServer(ThreadingHTTPServer):
         self.root, self.latency_s = Path(root), latency_s
         self.requests = []  # (method, path, bytes)
         self.faults = []  # for the next shard reads: "dropped" (the connection ends), "short" (half) or "refused"
+        self.forbidden = set()  # (method, file name) that are answered with 403
 
 
 @contextmanager
@@ -50,13 +52,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         time.sleep(self.server.latency_s)
+        if "list-type=2" in self.path:
+            self._list_bucket()
+            return
         path = self.server.root / self.path.lstrip("/")
+        if path.parent == self.server.root and path.is_dir():
+            self._answer(200)
+            return
         is_read = path.suffix == ".tar" and self.command == "GET"
         fault = self.server.faults.pop(0) if is_read and self.server.faults else None
+        if (self.command, path.name) in self.server.forbidden:
+            self.server.requests.append((self.command, self.path, 0))
+            fault = "refused"
         if fault == "refused" or not path.is_file():
-            self.send_response(403 if fault else 404)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
+            self._answer(403 if fault else 404)
             return
         total = path.stat().st_size
         first, last = map(int, self.headers.get("Range", f"bytes=0-{total - 1}").removeprefix("bytes=").split("-"))
@@ -72,6 +81,20 @@ class _Handler(BaseHTTPRequestHandler):
                 self.connection.sendfile(file, first, size // 2 if fault == "dropped" else size)
 
     do_HEAD = do_GET
+
+    def _list_bucket(self):
+        """The files at its top, if no prefix is asked for; anything else is empty."""
+        address = urlsplit(self.path)
+        files = [] if "prefix" in parse_qs(address.query) else (self.server.root / address.path.strip("/")).glob("*.*")
+        entries = [f"<Contents><Key>{file.name}</Key><Size>{file.stat().st_size}</Size></Contents>" for file in files]
+        body = f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()
+        self._answer(200, body)
+
+    def _answer(self, status, body=b""):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass

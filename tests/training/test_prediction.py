@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -62,6 +64,17 @@ def test_the_command_scores_what_it_can_and_names_the_rest(trained_run, videos, 
     assert (
         status == 0 and [row["score"] for row in json.loads(out)] == judged.scores.sort_by("path")["score"].to_pylist()
     )
+
+
+def test_a_name_that_is_not_utf8_gets_a_row(trained_run, videos, tmp_path, cli):
+    misnamed = tmp_path / os.fsdecode(b"caf\xe9.mp4")
+    shutil.copy(videos / "real.mp4", misnamed)
+    for given in (tmp_path, misnamed):
+        status, out, _ = cli("predict", trained_run.location, given, "--json")
+        (row,) = json.loads(out)
+        assert status == 1
+        assert row["path"] == f"{tmp_path}/caf\\xe9.mp4"
+        assert row["error"] == "its name is not UTF-8; rename it"
 
 
 def test_mistakes_get_one_line(trained_run, videos, cache, cli):
