@@ -1,36 +1,47 @@
 """Whole sample bodies, read from their shards and checked, for copying without decoding."""
 
-import itertools
+import functools
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
 from ..manifests.storage import Location
+from .following import SampleFollower
 from .sample_reader import DamagedSampleError
-from .shard import SHARDS_FOLDER
 
 
-def read_bodies(cache: Location, rows: Sequence[dict[str, Any]]) -> Iterator[memoryview]:
-    """The body of each manifest row, valid until the next is read. Neighbours in one shard share an open file."""
+def read_bodies(
+    cache: Location, rows: Sequence[dict[str, Any]], follower: SampleFollower | None = None
+) -> Iterator[memoryview]:
+    """The body of each manifest row, valid until the next is read. Neighbours in one shard share an open file.
+
+    A caller that comes again gives its own `follower`, which remembers the samples that have moved.
+    """
+    follower = follower or SampleFollower(cache)
     buffer = memoryview(np.empty(max(row["sample_bytes"] for row in rows), np.uint8).data)
-    for name, run in itertools.groupby(rows, lambda row: row["shard"]):
-        shard = cache / SHARDS_FOLDER / name
-        of_shard = list(run)
-        try:
+    with ExitStack() as open_file:
+
+        @functools.lru_cache(1)
+        def file_of(shard: Location) -> pa.NativeFile:
             file = shard.open()
-        except FileNotFoundError:
-            raise DamagedSampleError(of_shard[0]["key"], f"{shard} is missing") from None
-        with file:
-            size = file.size()
-            for row in of_shard:
-                body = buffer[: row["sample_bytes"]]
-                if row["sample_offset"] + len(body) > size:
-                    raise DamagedSampleError(row["key"], f"{shard} is cut short")
-                file.seek(row["sample_offset"])
-                if file.readinto(body) != len(body):
-                    raise OSError(f"storage cut a read of {shard} short")
-                if crc32(body) != row["sample_crc"]:
-                    raise DamagedSampleError(row["key"], "it fails its checksum")
-                yield body
+            open_file.close()
+            return open_file.enter_context(file)
+
+        def read_body(row: dict[str, Any], shard: Location, offset: int) -> memoryview:
+            file = file_of(shard)
+            body = buffer[: row["sample_bytes"]]
+            if offset + len(body) > file.size():
+                raise DamagedSampleError(row["key"], f"{shard} is cut short")
+            file.seek(offset)
+            if file.readinto(body) != len(body):
+                raise OSError(f"storage cut a read of {shard} short")
+            if crc32(body) != row["sample_crc"]:
+                raise DamagedSampleError(row["key"], "it fails its checksum")
+            return body
+
+        for row in rows:
+            yield follower.read(row, functools.partial(read_body, row))

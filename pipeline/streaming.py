@@ -25,6 +25,7 @@ from ..manifests.errors import AvshardsError
 from ..manifests.schema import STORED
 from ..manifests.storage import Location, with_retries
 from .bodies import read_bodies
+from .following import SampleFollower
 from .images import SUFFIXES
 from .sample_writer import tar_framing
 from .shard import LABEL_COLUMNS, SHARDS_FOLDER, TRAILER
@@ -49,7 +50,7 @@ def stream_samples(
         in_order = in_order.take(np.random.default_rng(_DEALING_SEED).permutation(len(in_order)))
     source = _RowSource(in_order, train, _given_share(rank, world_size), _share_in_group())
     return webdataset.FluidWrapper(source).compose(
-        functools.partial(_open_tars, cache=cache),
+        functools.partial(_open_tars, cache=cache, follower=SampleFollower(cache)),
         functools.partial(tar_file_expander, select_files=_is_plain_member),
         group_by_keys,
     )
@@ -108,16 +109,18 @@ def _given_share(rank: int | None, world_size: int | None) -> _Share | None:
     return _Share(rank, world_size)
 
 
-def _open_tars(rows: Iterable[dict[str, Any]], *, cache: Location) -> Iterator[dict[str, Any]]:
+def _open_tars(
+    rows: Iterable[dict[str, Any]], *, cache: Location, follower: SampleFollower
+) -> Iterator[dict[str, Any]]:
     """Takes the place of webdataset's `url_opener`."""
     for row in rows:
-        tar = with_retries(functools.partial(_tar_of, cache, row))
+        tar = with_retries(functools.partial(_tar_of, cache, row, follower))
         yield {"url": str(cache / SHARDS_FOLDER / row["shard"]), "stream": io.BytesIO(tar)}
 
 
-def _tar_of(cache: Location, row: dict[str, Any]) -> bytes:
+def _tar_of(cache: Location, row: dict[str, Any], follower: SampleFollower) -> bytes:
     """The sample's body, after labels from the manifest: those in the shard may be older, and have no split."""
-    (body,) = read_bodies(cache, [row])
+    (body,) = read_bodies(cache, [row], follower)
     labels = json.dumps({name: row[name] for name in _JSON_COLUMNS}).encode()
     header, padding = tar_framing(f"{row['key']}.json", len(labels))
     return b"".join([header, labels, padding, body, TRAILER])

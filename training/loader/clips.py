@@ -3,10 +3,11 @@
 import functools
 import hashlib
 import itertools
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow.compute as pc
@@ -29,6 +30,10 @@ from .windows import Window, cut_window, list_clips, span_of
 
 STATE_VERSION = 1
 _STATISTICS_VIDEOS = 2000
+_NO_DATALOADER = (
+    "A clip loader cannot run in a DataLoader, whose workers would each give every clip. It makes its own batches on "
+    "its own threads: iterate over it directly, and set its `workers`."
+)
 
 
 def clip_loader(
@@ -148,7 +153,13 @@ class ClipLoader:
         self.set_epoch(state["epoch"])
         self._position, self._resuming = state["position"], True
 
+    def __getitem__(self, index: int) -> NoReturn:
+        """What a `DataLoader` calls when it is given the loader as its dataset."""
+        raise AvshardsError(_NO_DATALOADER)
+
     def __iter__(self) -> Iterator[Batch]:
+        if torch.utils.data.get_worker_info() is not None:
+            raise AvshardsError(_NO_DATALOADER)
         self.set_epoch(self.epoch + (self._begun and self._delivery.train))
         self._resuming = False
         return self._batches()
@@ -180,6 +191,7 @@ class ClipLoader:
         delivery, settings = self._delivery, self.settings
         order, draws = self._order()
         self._begun = True
+        process_id = os.getpid()
         ends = self._step_ends(self._position)
 
         def begin(pool: Executor, start: int, end: int) -> tuple[np.ndarray, torch.Tensor, list[Future[Window]]]:
@@ -203,6 +215,11 @@ class ClipLoader:
                 self._position = end
                 batch = collate(windows, columns=self._columns, video=video) | {"row": torch.tensor(rows)}
                 yield pinned(batch) if delivery.pin_memory else batch
+                if os.getpid() != process_id:
+                    raise AvshardsError(
+                        "This pass began before the process forked, and its threads stayed in the parent. "
+                        "Begin one here; `loader.load_state_dict(loader.state_dict())` first keeps the place."
+                    )
         self._finished = True
 
     def _order(self) -> tuple[np.ndarray, np.ndarray | None]:

@@ -1,13 +1,14 @@
 """Ranged reads from local or S3 shards, on threads that keep the cores busy while requests are under way."""
 
+import functools
 import itertools
 import os
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import TypeVar
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,20 +16,30 @@ import pyarrow as pa
 from ...manifests.errors import AvshardsError
 from ...manifests.storage import Location, with_retries
 from ...pipeline.cache import Cache
+from ...pipeline.following import FOLLOWED_COLUMNS, SampleFollower
 from ...pipeline.sample_reader import DamagedSampleError, SampleReader
-from ...pipeline.shard import SHARDS_FOLDER
+from .cores import Cores
 from .placement import Row
 from .selection import Selection
 from .windows import WINDOW_COLUMNS
 
 T = TypeVar("T")
 
-_PLACE_COLUMNS = ("key", "shard", "sample_offset", "index_bytes", "index_crc")
+_PLACE_COLUMNS = (*FOLLOWED_COLUMNS, "index_bytes", "index_crc")
 # A clip waits for three requests in turn, which takes some twenty times as long as decoding it.
 _REMOTE_THREADS_PER_WORKER = 32
 _MOST_REMOTE_THREADS = 128
 _REMOTE_REREADS = 3
 _ROWS_AT_A_TIME = 256
+
+
+class _Store:
+    """What reading needs of a cache, which is not its manifest."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.location = cache.location
+        self.crop_size = cache.settings.crop_size
+        self.follower = SampleFollower(cache.location)
 
 
 class Fetcher:
@@ -39,32 +50,38 @@ class Fetcher:
     """
 
     def __init__(self, caches: Sequence[Cache], selection: Selection, workers: int) -> None:
-        self._stores = [(cache.location / SHARDS_FOLDER, cache.settings.crop_size) for cache in caches]
+        self._stores = [_Store(cache) for cache in caches]
         self._cache_numbers = selection.cache_numbers
         self._rows = selection.rows.select([*_PLACE_COLUMNS, *WINDOW_COLUMNS]).combine_chunks()
         self.threads = max(workers, 1)
-        self._cores = threading.Semaphore(self.threads)
+        self._cores = Cores(self.threads)
         if any(cache.location.is_s3 for cache in caches):
             self.threads = max(self.threads, min(self.threads * _REMOTE_THREADS_PER_WORKER, _MOST_REMOTE_THREADS))
         # Opening an object costs a request, and an open one holds no connection. It does not survive a fork.
         self._objects: dict[tuple[int, str], pa.NativeFile] = {}
-        self._opening: defaultdict[tuple[int, str], threading.Lock] = defaultdict(threading.Lock)
+        self._opening: defaultdict[tuple[int, str], threading.Lock] = defaultdict(_new_lock)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Open objects and their locks stay with this process."""
+        return vars(self) | {"_objects": {}, "_opening": defaultdict(_new_lock)}
 
     @contextmanager
     def pool(self) -> Iterator[Executor]:
         """Threads for `submit`. Work that has not begun when the block ends is dropped."""
         pool = ThreadPoolExecutor(self.threads, "avshards-loader")
+        process_id = os.getpid()
         try:
             yield pool
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            if os.getpid() == process_id:  # a forked child has neither the threads nor a right to their locks
+                pool.shutdown(wait=False, cancel_futures=True)
 
     def submit(
         self, pool: Executor, work: Iterable[Callable[[SampleReader, Row], T]], numbers: np.ndarray
     ) -> list[Future[T]]:
         """Start each piece of work on the sample of the row whose number stands in its place."""
         places = zip(work, self._rows.take(numbers).to_pylist(), self._cache_numbers[numbers].tolist(), strict=False)
-        return [pool.submit(self._run, one, row, *self._stores[cache]) for one, row, cache in places]
+        return [pool.submit(self._run, one, row, self._stores[cache]) for one, row, cache in places]
 
     def map(self, work: Callable[[SampleReader, Row], T], numbers: np.ndarray) -> Iterator[T]:
         with self.pool() as pool:
@@ -72,38 +89,35 @@ class Fetcher:
             for futures in run_ahead((self.submit(pool, itertools.repeat(work), part) for part in parts), 1):
                 yield from (future.result() for future in futures)
 
-    def _run(self, work: Callable[[SampleReader, Row], T], row: Row, shards: Location, crop_size: int) -> T:
-        shard, file = Location(f"{shards}/{row['shard']}"), None
+    def _run(self, work: Callable[[SampleReader, Row], T], row: Row, store: _Store) -> T:
+        is_remote = store.location.is_s3
+        files: dict[Location, pa.NativeFile] = {}
 
-        def read(start: int, size: int) -> bytes:
-            nonlocal file
-            try:
-                file = file or self._open(shard)
-            except FileNotFoundError:
-                raise DamagedSampleError(row["key"], f"{shard} is missing") from None
-            if start + size > file.size():
+        def read(start: int, size: int, shard: Location, offset: int) -> bytes:
+            if shard not in files:
+                files[shard] = self._open(shard)
+            if offset + start + size > files[shard].size():
                 raise DamagedSampleError(row["key"], f"{shard} is cut short")
-            return file.read_at(size, start)
+            return files[shard].read_at(size, offset + start)
 
         def fetch(start: int, size: int) -> bytes:
-            if shard.is_s3:
-                self._cores.release()  # another thread computes meanwhile
-            try:
-                return with_retries(lambda: read(row["sample_offset"] + start, size))
-            except OSError as error:
-                cause = " ".join(str(error).split())
-                raise AvshardsError(f"Cannot read sample {row['key']} from {shard}: {cause}") from error
-            finally:
-                if shard.is_s3:
-                    self._cores.acquire()
+            with self._cores.lent() if is_remote else nullcontext():
+                try:
+                    return with_retries(lambda: store.follower.read(row, functools.partial(read, start, size)))
+                except OSError as error:
+                    cause = " ".join(str(error).split())
+                    raise AvshardsError(f"Cannot read sample {row['key']} from {store.location}: {cause}") from error
 
-        with self._cores:
+        def attempt() -> T:
             index = {name: row[name] for name in ("index_bytes", "index_crc")}
+            return work(SampleReader(row["key"], fetch, crop_size=store.crop_size, **index), row)
+
+        with self._cores.taken():
             # A response that was cut short arrives padded to its full length, and only its checksum tells.
-            for _ in range(_REMOTE_REREADS if shard.is_s3 else 0):
+            for _ in range(_REMOTE_REREADS if is_remote else 0):
                 with suppress(DamagedSampleError):
-                    return work(SampleReader(row["key"], fetch, crop_size=crop_size, **index), row)
-            return work(SampleReader(row["key"], fetch, crop_size=crop_size, **index), row)
+                    return attempt()
+            return attempt()
 
     def _open(self, shard: Location) -> pa.NativeFile:
         if not shard.is_s3:
@@ -113,6 +127,11 @@ class Fetcher:
             if name not in self._objects:
                 self._objects[name] = shard.open()
             return self._objects[name]
+
+
+def _new_lock() -> threading.Lock:
+    """Unlike `threading.Lock` itself, this can be pickled."""
+    return threading.Lock()
 
 
 def run_ahead(items: Iterator[T], count: int) -> Iterator[T]:
