@@ -23,6 +23,9 @@ NAMES = names(40)
 PHASES = ("processing", "starting", "processing", "waiting")
 WORK = "time.sleep(600 if name == 'v20' else 0.1)"
 WORKERS = 2
+# About how long it takes, on two cores, from the cache's appearing to the first video.
+STARTING_S = 4
+JOINING_S = 1
 # Ray gives up on a head after a minute, and on joining one after several.
 PATIENCE_S = 900
 
@@ -38,10 +41,10 @@ class Ending:
     is_right: bool
 
 
-def wait_for_moment(build: Build, job: subprocess.Popen, phase: str, chance: random.Random) -> None:
+def wait_for_moment(build: Build, job: subprocess.Popen, phase: str, chance: random.Random, start_s: float) -> None:
     videos = chance.randrange(1, len(NAMES))
     is_due, longest_delay_s = {
-        "starting": (build.cache.exists, 3),
+        "starting": (build.cache.exists, start_s),
         "processing": (lambda: len(build.calls) >= videos, 0.1),
         "waiting": (lambda: len(build.calls) == len(NAMES), 1),
     }[phase]
@@ -53,7 +56,7 @@ def wait_for_moment(build: Build, job: subprocess.Popen, phase: str, chance: ran
 
 def terminate(build: Build, phase: str, chance: random.Random) -> Ending:
     job = build.start("--workers", str(WORKERS), before=WORK)
-    wait_for_moment(build, job, phase, chance)
+    wait_for_moment(build, job, phase, chance, STARTING_S)
     begun = len(build.calls)
     started = time.monotonic()
     if chance.random() < 0.5:
@@ -74,7 +77,7 @@ def terminate(build: Build, phase: str, chance: random.Random) -> Ending:
 def lose_head(build: Build, phase: str, chance: random.Random) -> Ending:
     with separate_head(WORKERS) as head:
         job = build.start("--address", head.address, before=WORK, **head.variables)
-        wait_for_moment(build, job, phase, chance)
+        wait_for_moment(build, job, phase, chance, JOINING_S)
         begun = len(build.calls)
         started = time.monotonic()
         if chance.random() < 0.5:

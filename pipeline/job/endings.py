@@ -1,14 +1,17 @@
 """Making a job's ending tell the truth, whether a signal asked for it or Ray brought it about."""
 
+import math
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -19,6 +22,8 @@ T = TypeVar("T")
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM)
 # How long an interruption may wait to be passed on: too short for a person to notice.
 _LOOK_EVERY_S = 0.1
+# For a driver that waits on a lost head in native code. Its last writes get less, and schedulers give a job 30 s.
+_TIME_TO_END_S = 28
 
 # Set within `interruptible`, since a library may swallow the exception or raise another in its place.
 _interrupted = threading.Event()
@@ -83,16 +88,11 @@ def run_watched(job: Callable[[], T]) -> T:
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     driver = context.Process(target=_drive, args=(job, sender))
-    outcome = None
     with receiver, interruptions_held() as is_interrupted:
         with sender:
             driver.start()
         try:
-            while not receiver.poll(_LOOK_EVERY_S):
-                if is_interrupted():
-                    driver.terminate()
-            with suppress(EOFError):
-                outcome = receiver.recv()
+            outcome = _outcome_of(driver, receiver, is_interrupted)
         finally:
             driver.kill()
             driver.join()
@@ -105,6 +105,21 @@ def run_watched(job: Callable[[], T]) -> T:
             cause = f"The job was ended by {signal.Signals(-driver.exitcode).name}, perhaps for want of memory"
         raise AvshardsError(f"{cause}. Finished shards are kept; run the same command again.")
     return outcome
+
+
+def _outcome_of(driver: BaseProcess, receiver: Connection, is_interrupted: Callable[[], bool]) -> Any:
+    """Wait for what the driver sends, and pass an interruption on. None if it sends nothing."""
+    deadline = math.inf
+    while not receiver.poll(_LOOK_EVERY_S):
+        if time.monotonic() > deadline:
+            return None
+        if is_interrupted():
+            driver.terminate()  # each time, since a child that has only just begun misses it
+            deadline = min(deadline, time.monotonic() + _TIME_TO_END_S)
+    try:
+        return receiver.recv()
+    except EOFError:
+        return None
 
 
 def _drive(job: Callable[[], Any], sender: Connection) -> None:

@@ -6,14 +6,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
+from avshards.manifests.scratch import scratch_folder
 from avshards.pipeline import verify
 from avshards.pipeline.job.cluster import ray_session
 from support.builds import Build, names
 from support.confinement import LOOPBACK, watch_python
+from support.endings import terminate_every_process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's processes and namespaces")
 
@@ -106,6 +109,9 @@ def test_a_killed_driver_leaves_no_process_and_the_next_run_equals_a_clean_build
         job.kill()
         job.communicate(timeout=PATIENCE_S)
         wait_until_ended(processes)
+        assert any(Path(scratch).iterdir())
+        with scratch_folder("ray", scratch) as later:
+            assert list(later.parent.iterdir()) == [later]
     saved = len(build.stored())
 
     build.run()
@@ -117,11 +123,18 @@ def test_a_killed_driver_leaves_no_process_and_the_next_run_equals_a_clean_build
     assert verify(build.cache).damage == []
 
 
-@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
-def test_an_interruption_saves_the_open_shard(build, send, number):
+INTERRUPTIONS = {
+    "Ctrl-C": lambda job: os.killpg(job.pid, signal.SIGINT),
+    "SIGTERM to the group": lambda job: os.killpg(job.pid, signal.SIGTERM),
+    "SIGTERM to every process": terminate_every_process,
+}
+
+
+@pytest.mark.parametrize("interruption", INTERRUPTIONS)
+def test_an_interruption_saves_the_open_shard(build, interruption):
     job = build.start("--workers", "2", before=STALL)
     processes = stall(build, job)
-    send(job.pid, number)
+    INTERRUPTIONS[interruption](job)
     _, errors = job.communicate(timeout=PATIENCE_S)
     assert job.returncode == 130 and errors.endswith("\nInterrupted; run the same command again to go on.\n")
     assert len(build.stored()) == list(build.column("status").values()).count("ok") == 11
