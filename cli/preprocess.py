@@ -1,7 +1,7 @@
 """`avshards preprocess`."""
 
+import functools
 import shlex
-import signal
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -32,23 +32,29 @@ def preprocess(
 
     Exits with 0 when all is done, 1 when it is done but some videos failed, and 2 when it did not finish.
     """
-    from ..pipeline.job import build
-    from .audit import print_audit_summary
+    from ..pipeline.job.endings import interruptible, run_watched
 
-    # Schedulers announce pre-emption with SIGTERM, which then saves the open shard as Ctrl-C does.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        summary = build.preprocess(
-            source, cache, settings=settings, scan_settings=scan_settings, job_settings=job_settings, progress=True
-        )
+        with interruptible():
+            from ..pipeline.job import build, cluster
+            from .audit import print_audit_summary
+
+            job = functools.partial(
+                build.preprocess,
+                source,
+                cache,
+                settings=settings,
+                scan_settings=scan_settings,
+                job_settings=job_settings,
+                progress=True,
+            )
+            summary = run_watched(job) if cluster.will_join_cluster(job_settings.address) else job()
+            print_summary(summary)
+            if summary.count("ok"):
+                print_audit_summary(cache)
     except KeyboardInterrupt:
         typer.echo("Interrupted; run the same command again to go on.", err=True)
         raise typer.Exit(130) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)
-    print_summary(summary)
-    if summary.count("ok"):
-        print_audit_summary(cache)
     print(f"Next: {_next_step(summary, shlex.quote(cache))}")
     if summary.unfinished:
         raise typer.Exit(2)

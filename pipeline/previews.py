@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
+from ..manifests.paths import printable
 from ..manifests.storage import Location, Place
 from .cache import open_cache
 from .encoding import write_video
@@ -22,7 +23,7 @@ _AAC_RATES = (7350, 8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000
 def show_sample(cache: Place, key: str, folder: str | os.PathLike[str], *, track: int = 0) -> tuple[Path, Path]:
     """Write `KEY.mp4` and `KEY.png` into `folder`, and return their paths. `key` may also be the video's path."""
     opened = open_cache(cache)
-    by_path = opened.manifest["key"].filter(pc.equal(opened.manifest["path"], key))
+    by_path = opened.manifest["key"].filter(pc.equal(opened.manifest["path"], printable(key)))
     key = by_path[0].as_py() if len(by_path) else key
     video = Path(folder) / (f"{key}-track{track}.mp4" if track else f"{key}.mp4")
     picture = video.with_suffix(".png")

@@ -1,9 +1,10 @@
 """TensorBoard curves in a run's folder."""
 
-import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
+from ..manifests.scratch import scratch_folder
 from ..manifests.storage import Location
 
 CURVES_FOLDER = "tensorboard"
@@ -15,8 +16,10 @@ class Curves:
         from torch.utils.tensorboard import SummaryWriter
 
         self._folder = run / CURVES_FOLDER
-        self._scratch = tempfile.TemporaryDirectory() if run.is_s3 else None  # S3 cannot append
-        self._local = self._scratch.name if self._scratch else str(self._folder)
+        self._cleanup = ExitStack()
+        self._local = str(self._folder)
+        if run.is_s3:  # which cannot append
+            self._local = str(self._cleanup.enter_context(scratch_folder("avshards-curves-")) / CURVES_FOLDER)
         self._writer = SummaryWriter(self._local, purge_step=after_step + 1)
 
     def add(self, step: int, values: Mapping[str, float]) -> None:
@@ -25,11 +28,10 @@ class Curves:
 
     def flush(self) -> None:
         self._writer.flush()
-        if self._scratch:
+        if self._folder.is_s3:
             for file in Path(self._local).iterdir():
                 (self._folder / file.name).write_bytes(file.read_bytes())
 
     def close(self) -> None:
         self._writer.close()
-        if self._scratch:
-            self._scratch.cleanup()
+        self._cleanup.close()
