@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from avshards.manifests.errors import AvshardsError
 from avshards.training import clip_loader
 from support.caches import write_cache
+from support.object_server import serving
 
 VIDEOS = 24
 PATIENCE_S = 30
@@ -41,7 +42,7 @@ def succeeds_in_fork(check):
     return child.exitcode == 0
 
 
-def test_a_child_forked_while_threads_work_makes_a_pass_of_its_own(loader):
+def assert_children_make_their_own_passes(loader):
     expected = keys_of(loader)
 
     def check():
@@ -52,6 +53,17 @@ def test_a_child_forked_while_threads_work_makes_a_pass_of_its_own(loader):
         first = next(batches)
         assert succeeds_in_fork(check)
         assert keys_of([first, *batches]) == expected
+
+
+def test_a_child_forked_while_threads_work_makes_a_pass_of_its_own(loader):
+    assert_children_make_their_own_passes(loader)
+
+
+def test_a_child_forked_during_requests_to_s3_makes_a_pass_of_its_own(tmp_path):
+    write_cache(tmp_path / "bucket/cache", [{"num_frames": 16}] * 12, per_shard=2)
+    with serving(tmp_path):
+        loader = clip_loader("s3://bucket/cache", batch_size=1, workers=2, frames=4, step=1)
+        assert_children_make_their_own_passes(loader)
 
 
 def test_a_child_is_refused_its_parents_pass_and_can_resume_it(loader):

@@ -18,7 +18,7 @@ from ...manifests.storage import Location, with_retries
 from ...pipeline.cache import Cache
 from ...pipeline.following import FOLLOWED_COLUMNS, SampleFollower
 from ...pipeline.sample_reader import DamagedSampleError, SampleReader
-from .cores import Cores
+from .forking import delaying_forks
 from .placement import Row
 from .selection import Selection
 from .windows import WINDOW_COLUMNS
@@ -53,17 +53,26 @@ class Fetcher:
         self._stores = [_Store(cache) for cache in caches]
         self._cache_numbers = selection.cache_numbers
         self._rows = selection.rows.select([*_PLACE_COLUMNS, *WINDOW_COLUMNS]).combine_chunks()
-        self.threads = max(workers, 1)
-        self._cores = Cores(self.threads)
+        self._workers = max(workers, 1)
+        self.threads = self._workers
         if any(cache.location.is_s3 for cache in caches):
             self.threads = max(self.threads, min(self.threads * _REMOTE_THREADS_PER_WORKER, _MOST_REMOTE_THREADS))
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Make what cannot be pickled."""
+        self._cores = threading.Semaphore(self._workers)
         # Opening an object costs a request, and an open one holds no connection. It does not survive a fork.
         self._objects: dict[tuple[int, str], pa.NativeFile] = {}
-        self._opening: defaultdict[tuple[int, str], threading.Lock] = defaultdict(_new_lock)
+        self._opening: defaultdict[tuple[int, str], threading.Lock] = defaultdict(threading.Lock)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Open objects and their locks stay with this process."""
-        return vars(self) | {"_objects": {}, "_opening": defaultdict(_new_lock)}
+        """Locks and open objects stay with this process."""
+        return vars(self) | dict.fromkeys(["_cores", "_objects", "_opening"])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_afresh()
 
     @contextmanager
     def pool(self) -> Iterator[Executor]:
@@ -101,7 +110,7 @@ class Fetcher:
             return files[shard].read_at(size, offset + start)
 
         def fetch(start: int, size: int) -> bytes:
-            with self._cores.lent() if is_remote else nullcontext():
+            with self._lending_core() if is_remote else nullcontext():
                 try:
                     return with_retries(lambda: store.follower.read(row, functools.partial(read, start, size)))
                 except OSError as error:
@@ -112,12 +121,21 @@ class Fetcher:
             index = {name: row[name] for name in ("index_bytes", "index_crc")}
             return work(SampleReader(row["key"], fetch, crop_size=store.crop_size, **index), row)
 
-        with self._cores.taken():
+        with delaying_forks(), self._cores:
             # A response that was cut short arrives padded to its full length, and only its checksum tells.
             for _ in range(_REMOTE_REREADS if is_remote else 0):
                 with suppress(DamagedSampleError):
                     return attempt()
             return attempt()
+
+    @contextmanager
+    def _lending_core(self) -> Iterator[None]:
+        """Let another thread compute while this one waits."""
+        self._cores.release()
+        try:
+            yield
+        finally:
+            self._cores.acquire()
 
     def _open(self, shard: Location) -> pa.NativeFile:
         if not shard.is_s3:
@@ -127,11 +145,6 @@ class Fetcher:
             if name not in self._objects:
                 self._objects[name] = shard.open()
             return self._objects[name]
-
-
-def _new_lock() -> threading.Lock:
-    """Unlike `threading.Lock` itself, this can be pickled."""
-    return threading.Lock()
 
 
 def run_ahead(items: Iterator[T], count: int) -> Iterator[T]:
