@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-# Marks a folder as ours. It names the host, and the kernel keeps a lock on it for as long as the folder's run lives.
+# Marks a folder as ours. The kernel keeps a lock on it for as long as the folder's run lives.
 _OWNER_FILE = ".avshards-owner"
 
 
@@ -26,7 +26,7 @@ def scratch_folder(prefix: str, parent: str | None = None) -> Iterator[Path]:
             # The name comes after the lock, so a folder that is new, or on a disk without locks, is never cleared.
             with suppress(OSError):
                 fcntl.flock(owner, fcntl.LOCK_EX)
-                owner.write(_host())
+                owner.write(_mark(folder))
             yield folder
 
 
@@ -35,7 +35,7 @@ def _is_abandoned(folder: Path) -> bool:
         if folder.lstat().st_uid != os.getuid():
             return False
         with (folder / _OWNER_FILE).open("rb+") as owner:
-            if owner.read() != _host():  # a shared disk may keep each machine's locks apart
+            if owner.read() != _mark(folder):
                 return False
             fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
@@ -43,5 +43,10 @@ def _is_abandoned(folder: Path) -> bool:
     return True
 
 
-def _host() -> bytes:
-    return os.fsencode(socket.gethostname())
+def _mark(folder: Path) -> bytes:
+    """What the owner file holds.
+
+    It names the host, since a shared disk may keep each machine's locks apart. It names the folder, since one that a
+    user has copied or renamed, to keep its logs, is no longer ours.
+    """
+    return os.fsencode(f"{socket.gethostname()}\n{folder.name}")

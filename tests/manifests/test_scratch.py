@@ -1,5 +1,6 @@
 """Temporary folders of living and of killed runs."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,7 @@ def test_a_later_run_clears_the_folder_of_a_killed_run_and_no_other(tmp_path):
             pass
         return set(tmp_path.iterdir())
 
-    owners = {"ray": None, "ray-just-begun": "", "ray-elsewhere": "another-host"}
+    owners = {"ray": None, "ray-just-begun": "", "ray-elsewhere": "another-host\nray-elsewhere"}
     for name, host in owners.items():
         (tmp_path / name).mkdir()
         if host is not None:
@@ -35,5 +36,5 @@ def test_a_later_run_clears_the_folder_of_a_killed_run_and_no_other(tmp_path):
         assert left_after_a_run() == others | {folder}
         assert (folder / "log").read_text() == "work"
         run.kill()
-    assert folder.exists()
-    assert left_after_a_run() == others
+    kept_by_user = shutil.copytree(folder, tmp_path / "ray-logs")
+    assert left_after_a_run() == others | {kept_by_user}
