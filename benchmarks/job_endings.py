@@ -1,9 +1,11 @@
 """Ends `preprocess` at random moments, by SIGTERM or by killing its cluster's head, and checks how it reports that.
 
 The job, Ray and the shards are real, and the videos are text files. One video never finishes, so no try comes too late.
+Ray's wait for a lost head is cut from a minute to 5 s.
 """
 
 import argparse
+import functools
 import os
 import random
 import signal
@@ -26,8 +28,7 @@ WORKERS = 2
 # About how long it takes, on two cores, from the cache's appearing to the first video.
 STARTING_S = 4
 JOINING_S = 1
-# Ray gives up on a head after a minute, and on joining one after several.
-PATIENCE_S = 900
+PATIENCE_S = 120
 
 
 @dataclass(frozen=True)
@@ -54,17 +55,17 @@ def wait_for_moment(build: Build, job: subprocess.Popen, phase: str, chance: ran
     time.sleep(chance.uniform(0, longest_delay_s))
 
 
-def terminate(build: Build, phase: str, chance: random.Random) -> Ending:
+def terminate(build: Build, phase: str, chance: random.Random, *, every_process: bool) -> Ending:
     job = build.start("--workers", str(WORKERS), before=WORK)
     wait_for_moment(build, job, phase, chance, STARTING_S)
     begun = len(build.calls)
     started = time.monotonic()
-    if chance.random() < 0.5:
-        cause = "SIGTERM to the group"
-        os.killpg(job.pid, signal.SIGTERM)
-    else:
+    if every_process:
         cause = "SIGTERM to every process"
         terminate_every_process(job)
+    else:
+        cause = "SIGTERM to the group"
+        os.killpg(job.pid, signal.SIGTERM)
     _, errors = job.communicate(timeout=PATIENCE_S)
     seconds = time.monotonic() - started
 
@@ -94,7 +95,11 @@ def lose_head(build: Build, phase: str, chance: random.Random) -> Ending:
 
 
 def main() -> None:
-    kinds = {"sigterm": terminate, "head": lose_head}
+    kinds = {
+        "group": functools.partial(terminate, every_process=False),
+        "processes": functools.partial(terminate, every_process=True),
+        "head": lose_head,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("--tries", type=int, default=20)

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from ...manifests.errors import AvshardsError
 from .embedded import embedded_ray, has_stopped
 from .endings import interruptions_held
-from .privacy import private_environment, private_head, restore_home, variables
+from .privacy import private_environment, private_head, replaced, restore_home, using_internals, variables
 
 __all__ = [
     "cluster_address",
@@ -70,19 +70,18 @@ def will_join_cluster(asked: str | None) -> bool:
 
 @contextmanager
 def _keeping_sigterm_handler() -> Iterator[None]:
-    """Undo the handler that a starting Ray installs, which leaves no time to save work, and pass on what it caught."""
+    """Keep a starting Ray from installing its own, which exits at once and leaves no time to save work."""
     if threading.current_thread() is not threading.main_thread():  # only that one has handlers
         yield
         return
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
+    with ExitStack() as stack:
+        # Its native code installs one too, where the caller has imported Ray without our defaults.
+        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        with using_internals():
+            from ray._private import utils
+
+            stack.enter_context(replaced(utils, "set_sigterm_handler", lambda handler: None))
         yield
-    except SystemExit as stop:
-        if stop.code == signal.SIGTERM and callable(handler):  # Ray's exits with the signal's number
-            handler(signal.SIGTERM, None)
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, handler)
 
 
 def _connected() -> bool:

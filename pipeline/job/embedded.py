@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from .endings import interruptions_held
 from .privacy import private_environment, private_head, replaced, require_loopback, using_internals, variables
 
 # A worker's peak on full-HD video is 1.1 GB.
@@ -41,7 +42,8 @@ def embedded_ray(workers: int | None) -> Iterator[None]:
         stack.callback(lambda: kill(ray_processes(scratch)))
         stack.callback(ray.shutdown)
 
-        _start(scratch, workers or _default_workers())
+        with interruptions_held():  # a driver that is left half connected crashes when Python exits
+            _start(scratch, workers or _default_workers())
         stop_looking()
         # What Ray's native servers bind cannot be asked beforehand.
         for host in listening_hosts(ray_processes(scratch)):

@@ -25,7 +25,7 @@ PATIENCE_S = 90
 # Well under the minute for which Ray's agents would outlive a job by themselves.
 LINGERING_S = 20
 STALL = "name == 'v05' and time.sleep(600)"
-# In the driver: `ray.init` starts all its processes, and then does not return.
+# In the driver: `ray.init` starts all its processes, and then does not return until told to.
 SLOW_START = """
 import pathlib, sys, time
 if sys.argv[:2] == ["-c", "--workers"]:
@@ -34,9 +34,23 @@ if sys.argv[:2] == ["-c", "--workers"]:
     def init_and_wait(*arguments, init=ray.init, **options):
         init(*arguments, **options)
         pathlib.Path("starting").touch()
-        time.sleep(600)
+        while not pathlib.Path("go").exists():
+            time.sleep(0.05)
 
     ray.init = init_and_wait
+"""
+# In the driver: SIGTERM comes when Ray's native code has connected, and its Python code does not know yet.
+SIGTERM_WHILE_CONNECTING = """
+import signal, sys
+if sys.argv[:2] == ["-c", "--workers"]:
+    import ray
+
+    def connect_and_signal(*arguments, connect=ray._raylet.CoreWorker):
+        connected = connect(*arguments)
+        signal.raise_signal(signal.SIGTERM)
+        return connected
+
+    ray._raylet.CoreWorker = connect_and_signal
 """
 
 
@@ -150,9 +164,18 @@ def test_an_ending_while_ray_starts_has_its_status_and_leaves_no_process(build, 
         time.sleep(1)  # for the sweeper's next look
         processes = descendants(job)
         job.send_signal(number)
+        (tmp_path / "go").touch()
         job.communicate(timeout=PATIENCE_S)
         assert job.returncode == status
         wait_until_ended(processes)
+
+
+@pytest.mark.slow
+def test_sigterm_while_the_driver_connects_does_not_crash_it(build, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(SIGTERM_WHILE_CONNECTING)
+    job = build.start("--workers", "1", RAY_DISABLE_FAILURE_SIGNAL_HANDLER="1")  # set too late for that early import
+    job.communicate(timeout=PATIENCE_S)
+    assert job.returncode == 130
 
 
 def test_ray_dying_is_reported_as_not_finished(build):

@@ -15,7 +15,8 @@ from avshards.pipeline.hashing import content_hash
 from avshards.pipeline.job.build import preprocess
 from avshards.pipeline.job.settings import JobSettings
 from avshards.pipeline.sample_writer import EncodedTrack, EncodedVideo, pack_sample
-from support.confinement import bare_environment
+
+from .confinement import bare_environment
 
 # So large that Ray keeps a sample on the node that made it.
 SAMPLE_BYTES = 120_000

@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 
 from avshards.pipeline.job.processes import family_of
-from support.confinement import bare_environment
+
+from .confinement import bare_environment
 
 # A private Ray, which lasts until its input is closed.
 _HEAD = """
