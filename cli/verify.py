@@ -23,9 +23,14 @@ def verify(cache: CacheArgument) -> None:
         )
     if found.damage:
         print_table(["video", "shard", "problem"], [(item.path, item.shard, item.problem) for item in found.damage])
-        verification.mark_for_rebuilding(cache, found.damage)
-        damaged = counted(len(found.damage), "video")
-        print(f"Damaged, and now pending: {damaged}. `avshards preprocess` rebuilds no others.")
+        marked = verification.mark_for_rebuilding(cache, found.damage)
+        if marked:
+            print(f"Damaged, and now pending: {counted(marked, 'video')}. `avshards preprocess` rebuilds no others.")
+        if absent := len(found.damage) - marked:
+            print(
+                f"Missing or cut off: {counted(absent, 'sample')}. Restore the shards or let their copy finish; "
+                "otherwise `avshards preprocess` rebuilds just those."
+            )
     if found.damage or found.outdated:
         raise typer.Exit(1)
     print("All are intact.")

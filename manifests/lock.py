@@ -21,6 +21,7 @@ from pathlib import Path
 from pyarrow import fs
 
 from .errors import AvshardsError
+from .partial_files import remove_partial_files
 from .storage import Location, Place
 from .store import RECORD_FILE, read_record
 
@@ -59,7 +60,7 @@ class Lease:
 def writer_lock(cache: Place, *, is_cache: bool = True) -> Iterator[Lease]:
     """Hold the right to write `cache`, which is a cache already, an empty folder or absent.
 
-    With `is_cache=False`, any folder can be locked.
+    With `is_cache=False`, any folder can be locked. What an earlier writer left half-written in it is cleared.
     """
     location = Location.of(cache)
     if is_cache:
@@ -84,6 +85,7 @@ def writer_lock(cache: Place, *, is_cache: bool = True) -> Iterator[Lease]:
         for entry in location.list():
             if entry.base_name.startswith(_PREFIX) and entry.extension == "json" and entry.path != lease.file.path:
                 _displace(location / entry.base_name)
+        remove_partial_files(location)
         yield lease
 
 

@@ -49,6 +49,8 @@ def scan(source: Place, cache: Place, settings: ScanSettings | Given[ScanSetting
         stored = read_manifest(location) if (location / MANIFEST_FILE).exists() else None
         manifest = merge_scan(stored, found, trust_times=False)
         notes = found.notes + merge_notes(stored, found)
+        if len(changed := changed_videos(manifest, found, trust_times=False)):
+            notes.append(f"{len(changed):,} videos have changed; their rows stand until `preprocess` replaces them.")
         has_own_split = found.dataset == "list" and manifest["official_split"].null_count < len(manifest)
         if has_own_split or manifest["split"].null_count < len(manifest):
             split = extend_split(manifest)
@@ -213,14 +215,17 @@ def _assemble(description: Description, listing: Listing, dataset: str) -> Scan:
 def merge_scan(stored: pa.Table | None, scan: Scan, *, trust_times: bool = True) -> pa.Table:
     """The manifest after a new scan: the scan's metadata, with the work already done.
 
-    A video that is new, changed or restored becomes pending. A stored sample outlives its file and its row in the
-    metadata. No video leaves its split, but an unused one whose description has changed is placed again.
+    A video that is new or restored becomes pending. A sample outlives its file and its row in the metadata, and where
+    its file has changed, its whole row stands until a build stores the replacement. No video leaves its split, but an
+    unused one whose description has changed is placed again, and so is another file of other people.
     Without `trust_times`, a file with only a new time keeps its result and its old time: it may merely have been
     copied, which preprocessing tells by its hash.
     """
     if stored is None:
         return scan.manifest
     new = scan.manifest
+    if len(changed := changed_videos(stored, scan, trust_times=trust_times)):
+        new = new.filter(~pc.field("key").isin(changed))
     old = stored.take(pc.index_in(new["key"], stored["key"]))
 
     def differs(name: str) -> np.ndarray:
@@ -229,11 +234,13 @@ def merge_scan(stored: pa.Table | None, scan: Scan, *, trust_times: bool = True)
 
     gone = is_true(pc.equal(new["status"], "missing"))
     unchanged = ~gone & ~differs("source_bytes") & ~(differs("source_mtime_ns") & trust_times)
-    keep = np.where(gone, is_true(pc.equal(old["status"], "ok")), unchanged)
+    was_away = is_true(pc.equal(old["status"], "missing"))
+    keep = np.where(gone, _has_sample(old), unchanged & ~was_away)
     # A missing original is found in another place once it is unpacked, so only gaining or losing one counts.
     same_link = is_true(old["original"].is_null()) == is_true(new["original"].is_null())
     same_cast = same_link & ~(differs("identity") | differs("identities") | differs("official_split"))
-    settled = same_cast | ~is_true(pc.equal(old["split"], UNUSED))
+    is_other_file = is_true(pc.not_equal(old["source_bytes"], new["source_bytes"]))
+    settled = same_cast | ~(is_true(pc.equal(old["split"], UNUSED)) | is_other_file)
     derived = keep & is_true(old["audio_fake_basis"].is_valid()) & is_true(new["audio_fake"].is_null())
     # A seed among the parameters marks perturbations that preprocessing applied, rather than the dataset's makers.
     seeded = is_true(pc.match_substring(old["perturbation_parameters"], '"seed"'))
@@ -245,11 +252,20 @@ def merge_scan(stored: pa.Table | None, scan: Scan, *, trust_times: bool = True)
         **dict.fromkeys(["augmenter", "distractor", "perturbation_parameters"], perturbed),
     }
     merged = with_columns(new, **{name: pc.if_else(mask, old[name], new[name]) for name, mask in from_stored.items()})
-    if len(unlisted := _unlisted(stored, scan, done=True)):
+    if len(unlisted := _unlisted(stored, new, done=True)):
         # The list's own columns may have changed their types; those of the scan win.
         shared = [field.name for field in merged.schema if field in list(unlisted.schema)]
         merged = pa.concat_tables([merged, unlisted.select(shared)], promote_options="default").sort_by("path")
     return merged.replace_schema_metadata((stored.schema.metadata or {}) | new.schema.metadata)
+
+
+def changed_videos(stored: pa.Table, scan: Scan, *, trust_times: bool = True) -> pa.Array:
+    """The keys of the samples whose files are there, and are not known to be those that they were made from."""
+    stamps = ["source_bytes", "source_mtime_ns"] if trust_times else ["source_bytes"]
+    sampled = stored.select(["key", *stamps]).filter(_has_sample(stored))
+    files = scan.manifest.select(stamps).take(pc.index_in(sampled["key"], scan.manifest["key"]))
+    is_same = np.all([is_true(pc.equal(sampled[name], files[name])) for name in stamps], axis=0)
+    return sampled["key"].filter(is_true(files["source_bytes"].is_valid()) & ~is_same).combine_chunks()
 
 
 def merge_notes(stored: pa.Table | None, scan: Scan) -> list[str]:
@@ -258,21 +274,27 @@ def merge_notes(stored: pa.Table | None, scan: Scan) -> list[str]:
         return []
     notes = []
     for done, what in ((True, "The cache keeps the samples of"), (False, "The manifest drops the rows of")):
-        if paths := _unlisted(stored, scan, done=done)["path"].to_pylist():
+        if paths := _unlisted(stored, scan.manifest, done=done)["path"].to_pylist():
             notes.append(f"{what} {len(paths):,} videos that the source no longer has or lists: {examples(paths)}.")
     return notes
 
 
 def without_moved(manifest: pa.Table, scan: Scan) -> pa.Table:
     """`manifest` without the unlisted videos whose bytes are stored again under a listed path."""
-    unlisted = _unlisted(manifest, scan, done=True)
+    unlisted = _unlisted(manifest, scan.manifest, done=True)
     if not len(unlisted):
         return manifest
     listed = pc.field("key").isin(scan.manifest["key"].combine_chunks())
-    hashes = manifest.filter(listed & (pc.field("status") == "ok"))["content_hash"].drop_null().combine_chunks()
+    is_lasting = (pc.field("status") == "ok") & ~pc.field("key").isin(changed_videos(manifest, scan))
+    hashes = manifest.filter(listed & is_lasting)["content_hash"].drop_null().combine_chunks()
     return manifest.filter(listed | ~pc.field("content_hash").isin(hashes))
 
 
-def _unlisted(stored: pa.Table, scan: Scan, *, done: bool) -> pa.Table:
-    listed = is_true(pc.is_in(stored["key"], scan.manifest["key"].combine_chunks()))
-    return stored.filter(~listed & (is_true(pc.equal(stored["status"], "ok")) == done))
+def _unlisted(stored: pa.Table, scanned: pa.Table, *, done: bool) -> pa.Table:
+    listed = is_true(pc.is_in(stored["key"], scanned["key"].combine_chunks()))
+    return stored.filter(~listed & (_has_sample(stored) == done))
+
+
+def _has_sample(rows: pa.Table) -> np.ndarray:
+    """A sample that is lost counts, since its shard may come back."""
+    return is_true(pc.equal(rows["status"], "ok")) | is_true(rows["sample_crc"].is_valid())

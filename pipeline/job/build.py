@@ -25,14 +25,16 @@ from ..settings import PreprocessSettings
 from ..shard import LABEL_COLUMNS
 from ..torch_addons import check_addon
 from .cluster import ray_session
-from .ledger import SOURCE_COLUMNS, Ledger, as_pending, with_results
+from .discarding import set_aside_notes
+from .ledger import SOURCE_COLUMNS, Ledger, as_pending, overlay, with_results
 from .ordering import videos_to_process
 from .outdated import outdated_samples, version_notes, would_mix
 from .progress import Progress
 from .recovery import recover_manifest, with_new_times
+from .replacing import Replacing
 from .settings import JobSettings
 from .summary import Summary
-from .tidying import remove_leftovers, rewrite_stale_shards
+from .tidying import remove_half_written, tidy_shards
 
 # Those that decide what a sample holds.
 _LIBRARIES = ("avshards", "av", "facenet-pytorch", "opencv-python-headless", "simplejpeg", "torch", "torchaudio")
@@ -65,59 +67,83 @@ def preprocess(
     location, job = Location.of(cache), job_settings or JobSettings()
     with writer_lock(location) as lease:
         before = read_record(location) if (location / RECORD_FILE).exists() else None
-        stored, recovery_notes = recover_manifest(location)
+        recovery = recover_manifest(location)
+        stored = recovery.manifest
         scan, record = scan_for_cache(source, location, scan_settings, lambda: stored)
         if scan.manifest["identity"].null_count:  # such videos are grouped by face, after all the processing
             check_addon("torchvision")
-        has_samples = stored["shard"].null_count < len(stored)
+        has_samples = stored["sample_crc"].null_count < len(stored)
         chosen = _choose_settings(location, before, scan, settings, has_samples=has_samples)
         libraries = record.libraries if has_samples else _library_versions()
         record = dataclasses.replace(record, settings=dataclasses.asdict(chosen), libraries=libraries)
 
         # A video that failed under other settings may succeed under these.
         stored = _reopen(stored, job.retry if chosen == _settings_of(before) else ("all",))
-        manifest = with_perturbations(merge_scan(with_new_times(stored, scan), scan), chosen)
-        notes = scan.notes + recovery_notes
-        if scan.settings.derive_audio_labels:
-            from ..audio_labels import derive_audio_labels
-
-            manifest, audio_notes = derive_audio_labels(manifest, scan.root)
-            notes += audio_notes
+        stored = with_new_times(stored, scan)
+        replacing = Replacing.of(stored, scan)
+        if not job.replace:
+            replacing.refuse_unless_slight(location, scan)
+        stored = replacing.without_given_up(stored)
+        manifest, audio_notes = _described(stored, scan, chosen)
 
         ledger = Ledger(location, manifest, lease)
         write_record(location, record)
         ledger.save()
-        notes += rewrite_stale_shards(ledger)
-        remove_leftovers(ledger)
+        remove_half_written(location)
 
         renewing = "outdated" in job.retry
-        renewable, without_video = outdated_samples(ledger.manifest, scan)
-        again = set(renewable["key"].to_pylist()) if renewing else set()
-        videos = videos_to_process(ledger.manifest, limit=job.limit, again=again)
-        if len(videos) and not renewing and would_mix(ledger.manifest):
+        renewable, without_video = outdated_samples(manifest, scan)
+        outdated = set(renewable["key"].to_pylist()) if renewing else set()
+        differing = replacing.changed.keys() | replacing.unmatched.keys()
+        again = outdated | differing
+        videos = _as_scanned(videos_to_process(manifest, limit=job.limit, again=again), differing, scan)
+        if len(videos) and not renewing and would_mix(manifest):
             logger.warning("This avshards makes samples otherwise than the one that began %s.", location)
-        with ledger.keeping_samples(again) as failures:
+        with ledger.keeping_samples(again, yielding=differing if job.replace else ()) as failures:
             workers, seconds = _process(videos, scan, chosen, ledger, job, progress, process)
-        if again:
-            notes += rewrite_stale_shards(ledger)  # takes the replaced samples out
-            remove_leftovers(ledger)
+        if differing:  # their rows stood as they were until now
+            manifest, audio_notes = _described(ledger.manifest, scan, chosen)
+            ledger.replace(manifest)
 
         manifest, face_notes = group_by_face(location, ledger.manifest, weights=job.face_weights, progress=progress)
         split = extend_split(manifest)
-        notes += face_notes + split.notes
+        notes = scan.notes + recovery.notes + audio_notes + face_notes + split.notes
         # Only now, so that a moved video has taken its old row's split, as any identical copy does.
         manifest = without_moved(split.manifest, scan)
         ledger.replace(manifest)
         if moved := len(split.manifest) - len(manifest):
             notes += [f"{moved:,} videos were moved or renamed, and are now stored under their new paths alone."]
-            notes += rewrite_stale_shards(ledger)
-            remove_leftovers(ledger)
             stored = stored.filter(pc.field("key").isin(manifest["key"].combine_chunks()))
-        notes += merge_notes(stored, scan) + version_notes(ledger.manifest, scan, failures)
+        # Only now, so that every replacement is stored before its old sample goes.
+        if len(videos) or not recovery.is_tidy_for(manifest):
+            notes += tidy_shards(ledger, suspect=recovery.suspect)
+            remove_half_written(location)
+
+        still_outdated = [failure for failure in failures if failure["key"] not in differing]
+        notes += merge_notes(stored, scan) + version_notes(ledger.manifest, scan, still_outdated)
+        notes += replacing.kept_notes(failures) + set_aside_notes(location)
     pending = manifest.filter(pc.field("status") == "pending")
     unfinished = len(pending.filter(pc.field("key").isin(videos["key"].combine_chunks())))
-    not_renewed = len(failures) + len(without_video) if renewing else 0
+    not_renewed = len(failures) + (len(without_video) if renewing else 0)
     return Summary(ledger.manifest, len(videos) - unfinished, seconds, workers, unfinished, notes, not_renewed)
+
+
+def _described(stored: pa.Table, scan: Scan, settings: PreprocessSettings) -> tuple[pa.Table, list[str]]:
+    """`stored` with all that the source and the settings say of each video, and notes for the user."""
+    manifest = with_perturbations(merge_scan(stored, scan), settings)
+    if not scan.settings.derive_audio_labels:
+        return manifest, []
+    from ..audio_labels import derive_audio_labels
+
+    return derive_audio_labels(manifest, scan.root)
+
+
+def _as_scanned(videos: pa.Table, keys: set[str], scan: Scan) -> pa.Table:
+    """`videos` in which the rows of `keys` describe the present files, and not their old samples."""
+    if not keys:
+        return videos
+    files = scan.manifest.select(["key", *LABEL_COLUMNS, *SOURCE_COLUMNS])
+    return overlay(videos, files.filter(pc.field("key").isin(list(keys))))
 
 
 def _process(
@@ -154,7 +180,6 @@ def _process(
             raise
         seconds = time.monotonic() - started
         ledger.save()
-    remove_leftovers(ledger)
     return dispatcher.slots, seconds
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from ...manifests.schema import FIRST_PROCESSING_VERSION
 from ...manifests.storage import Location
-from ..shard import LABEL_COLUMNS, SHARDS_FOLDER, labels_json, write_shard
+from ..shard import LABEL_COLUMNS, SHARDS_FOLDER, TRAILER, labels_json, write_shard
 
 Row = dict[str, Any]
 
@@ -54,15 +54,29 @@ def commit_shard(cache: Location, name: str, rows: Sequence[Row], bodies: Sequen
     return placed
 
 
-def committed_rows(cache: Location, name: str, size: int) -> list[Row]:
-    """The rows of a shard of `size` bytes; none unless its record is whole and agrees."""
+def recorded_rows(cache: Location, name: str, size: int) -> list[Row]:
+    """The rows of a shard of `size` bytes, which may be cut short; none unless its record is whole and agrees."""
     try:
         record = json.loads(record_of(cache, name).read_bytes())
-        if record["bytes"] != size or not is_current(name, record["rows"]):
+        if record["bytes"] < size or not is_current(name, record["rows"]):
             return []
-        return [{"processing_version": FIRST_PROCESSING_VERSION} | row for row in record["rows"]]
-    except (FileNotFoundError, ValueError, KeyError):
+        defaults = {"processing_version": FIRST_PROCESSING_VERSION}
+        return [defaults | row | {"shard": name} for row in record["rows"]]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return []
+
+
+def stale_shards(manifest: pa.Table, sizes: dict[str, int]) -> list[str]:
+    """The manifest's shards that hold other samples or labels than it says, or are of another length."""
+    return [
+        name
+        for name, rows in rows_by_shard(manifest)
+        if name in sizes and (not is_current(name, rows) or sizes[name] != body_end(rows[-1]) + len(TRAILER))
+    ]
+
+
+def body_end(row: Row) -> int:
+    return row["sample_offset"] + row["sample_bytes"]
 
 
 def record_of(cache: Location, name: str) -> Location:

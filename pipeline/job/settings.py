@@ -18,6 +18,11 @@ class JobSettings:
         "Process again the videos that failed with this status, all that failed, or the outdated samples, which an "
         "avshards made that cropped otherwise; may be repeated.",
     )
+    replace: bool = setting(
+        False,
+        "Go on although much of the cache would be replaced, or lost samples cannot be made again. The old sample of "
+        "a changed video that now fails is set aside.",
+    )
     device: Literal["cpu", "cuda"] = setting("cpu", "Where MTCNN runs.")
     gpu_share: float = setting(0.125, "The share of a GPU that one worker takes, with cuda.", minimum=0.01, maximum=1)
     timeout: float | None = setting(

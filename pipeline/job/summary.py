@@ -34,7 +34,7 @@ class Summary:
     workers: int
     unfinished: int  # videos that this run was to process, and that are still pending
     notes: list[str]
-    not_renewed: int = 0  # outdated samples that this run was to make again, and that were kept
+    not_renewed: int = 0  # samples that this run was to replace, and that were kept
 
     def count(self, status: str) -> int:
         return self.manifest.select(["status"]).filter(pc.field("status") == status).num_rows

@@ -15,9 +15,11 @@ from ...manifests.lock import writer_lock
 from ...manifests.storage import Location, Place, with_retries
 from ...manifests.store import read_manifest, write_manifest
 from ..shard import SHARDS_FOLDER, TRAILER, labels_member
-from .ledger import as_pending, with_results
-from .records import Row, is_current, record_of, rows_by_shard, shard_sizes
+from .ledger import as_lost, with_results
+from .records import Row, is_current, rows_by_shard, shard_sizes
 
+_MISSING = "its shard is missing"
+_CUT_SHORT = "its shard is cut short"
 _READERS = 8
 # A piece stays in the processor's cache between being read and being summed. S3 wants few, large requests instead.
 _LOCAL_PIECE_BYTES, _S3_PIECE_BYTES = 1 << 20, 32 << 20
@@ -29,6 +31,11 @@ class Damage:
     path: str
     shard: str
     problem: str
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether the bytes are not there, rather than wrong."""
+        return self.problem in (_MISSING, _CUT_SHORT)
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ def verify(cache: Place, *, progress: bool = False) -> Verification:
 
     def check(name: str) -> list[Damage]:
         rows, shard = shards[name], location / SHARDS_FOLDER / name
-        problems = [(row, "its shard is missing") for row in rows]
+        problems = [(row, _MISSING) for row in rows]
         if name in sizes:
             problems = with_retries(lambda: list(_problems(shard, sizes[name], rows, whole=name not in outdated)))
         return list({row["key"]: Damage(row["key"], row["path"], name, text) for row, text in problems}.values())
@@ -66,18 +73,23 @@ def verify(cache: Place, *, progress: bool = False) -> Verification:
     return Verification(sum(map(len, shards.values())), len(shards), stored_bytes, damage, pending, outdated)
 
 
-def mark_for_rebuilding(cache: Place, damage: list[Damage]) -> None:
-    """Make the damaged videos pending, so that the next build processes just these."""
+def mark_for_rebuilding(cache: Place, damage: list[Damage]) -> int:
+    """Make the damaged videos pending, so that the next build looks at just these. Returns how many.
+
+    No file is touched but the manifest, and a build takes back each sample that it finds sound after all. Samples
+    beyond the end of their shard are left alone: it may still be on its way, and a build sees that for itself.
+    """
     location = Location.of(cache)
     with writer_lock(location):
         manifest = read_manifest(location)
         shards = dict(zip(manifest["key"].to_pylist(), manifest["shard"].to_pylist(), strict=True))
         if any(shards.get(found.key) != found.shard for found in damage):
             raise AvshardsError(f"{location} changed while it was being checked; run `avshards verify` again.")
-        # A build takes a shard that has its record at its word. A missing one may yet be put back.
-        for name in {found.shard for found in damage} & shard_sizes(location).keys():
-            record_of(location, name).delete()
-        write_manifest(location, with_results(manifest, as_pending(found.key for found in damage)))
+        keys = [found.key for found in damage if not found.is_absent]
+        if keys:
+            damaged = manifest.filter(pc.field("key").isin(keys))
+            write_manifest(location, with_results(manifest, as_lost(damaged)))
+    return len(keys)
 
 
 def _problems(shard: Location, size: int, rows: list[Row], *, whole: bool) -> Iterator[tuple[Row, str]]:
@@ -86,7 +98,7 @@ def _problems(shard: Location, size: int, rows: list[Row], *, whole: bool) -> It
     with _open(shard) as file:
         for row in rows:
             if row["sample_offset"] + row["sample_bytes"] > size:
-                yield row, "its shard is cut short"
+                yield row, _CUT_SHORT
                 continue
             labels = labels_member(row) if whole else b""
             file.seek(row["sample_offset"] - len(labels))

@@ -61,10 +61,8 @@ def test_scanning_again_keeps_the_work_done(tmp_path):
     os.utime(videos / "copied.mp4", (0, 0))
     (videos / "deleted.mp4").unlink()
     after = scan(touch(videos, "new.mp4"), cache)
-    assert column(after.manifest, "status") == column(before, "status") | {
-        "changed.mp4": "pending",
-        "new.mp4": "pending",
-    }
+    assert column(after.manifest, "status") == column(before, "status") | {"new.mp4": "pending"}
+    assert "1 videos have changed" in after.notes[1]
     assert column(after.manifest, "split") == column(before, "split") | {"new.mp4": None}
     # The old time stays, so that preprocessing still checks the file.
     assert column(after.manifest, "source_mtime_ns")["copied.mp4"] > 0

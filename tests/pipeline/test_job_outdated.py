@@ -93,13 +93,13 @@ def test_a_sample_is_kept_where_its_video_has_gone_or_fails(later, cli, monkeypa
 
 
 def test_a_stop_in_the_middle_loses_nothing_and_keeps_the_work_done(later):
-    def stop_at_the_end(ledger):
+    def stop_at_the_end(ledger, suspect):
         if NEW in ledger.manifest["processing_version"].to_pylist():
             raise KeyboardInterrupt
 
     before = read_manifest(later.cache)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(building, "remove_leftovers", stop_at_the_end)
+        patch.setattr(building, "tidy_shards", stop_at_the_end)
         later.run(retry=("outdated",), limit=4)
     renewed = set(later.calls)
     write_manifest(later.cache, before)  # as if killed before it was saved

@@ -87,12 +87,6 @@ def test_a_change_that_keeps_the_size_is_noticed_and_a_touch_is_not(built):
     assert built.calls == {"w01": 1}
 
 
-def test_a_video_that_changes_and_then_fails_leaves_no_sample(built):
-    built.add("v03", content="faceless")
-    built.run(lambda *_: "no_face")
-    assert_consistent(built, set(NAMES) - {"v03"})
-
-
 def test_a_copied_source_and_a_moved_cache_need_no_work(built, tmp_path):
     shutil.copytree(built.source, tmp_path / "copy", copy_function=shutil.copy)
     built.cache = built.cache.rename(tmp_path / "moved")
@@ -181,6 +175,7 @@ def test_unrecorded_doubled_and_half_written_shards_are_removed(built):
     shutil.copy(shard, shard.with_name(f".{shard.name}.0a1b2c3d.partial"))
     assert built.run().processed == 0
     assert {file.name for file in shard.parent.iterdir()} == set(built.column("shard").values())
+    assert not (built.cache / "set-aside").exists()
 
 
 @pytest.mark.parametrize("harm", ["flipped", "missing", "cut"])

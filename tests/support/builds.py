@@ -41,6 +41,8 @@ finally:
 class Build:
     """A source, a cache, and a stand-in for `process_video` that notes its calls."""
 
+    sample_bytes = SAMPLE_BYTES
+
     def __init__(self, folder):
         self.source, self.cache, self.log = folder / "videos", folder / "cache", folder / "calls.txt"
         self.source.mkdir(exist_ok=True)
@@ -67,6 +69,7 @@ class Build:
 
     def stand_in(self, before=None):
         log = self.log
+        sample_bytes = self.sample_bytes
         log.write_text("")
 
         def process(file, *, key, settings, device):
@@ -78,7 +81,7 @@ class Build:
             row = {"status": "ok", "content_hash": content_hash(file), "processing_s": 1.0, "video_codec": device}
             if status := before and before(name, log.read_text().split().count(name)):
                 return SimpleNamespace(row=row | {"status": status, "error": "as scripted"}, sample=None)
-            track = EncodedTrack([content.ljust(SAMPLE_BYTES)], *[np.zeros(1, np.uint8)] * 5)
+            track = EncodedTrack([content.ljust(sample_bytes)], *[np.zeros(1, np.uint8)] * 5)
             sample = pack_sample(key, EncodedVideo(np.zeros(1), [track], "txt", None, None))
             sizes = {"sample_bytes": len(sample.body), "index_bytes": sample.index_bytes, "index_crc": sample.index_crc}
             return SimpleNamespace(row=row | sizes, sample=sample)
