@@ -27,7 +27,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/typecheck && ln -sfn ../.. .venv/typecheck/avshards
 	cd .venv/typecheck && ../bin/mypy --config-file avshards/pyproject.toml \
-		-p avshards.manifests -p avshards.pipeline -p avshards.training -p avshards.cli
+		-p avshards.core -p avshards.manifests -p avshards.pipeline -p avshards.training -p avshards.cli
 
 # Both ends of the version ranges. The script lists its variables, such as ENDS and PYTEST_ARGS.
 compat:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from avshards.pipeline.encoding import write_video
+from avshards.pipeline.media.encoding import write_video
 from tests.support.scenes import scene
 
 # Each module, and its arguments; VIDEOS stands for the folder.

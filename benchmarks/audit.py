@@ -10,9 +10,9 @@ import tempfile
 from pathlib import Path
 
 from avshards.cli.terminal import print_table
+from avshards.core.tables import save_csv
 from avshards.manifests import audit_manifest
 from avshards.manifests.store import CacheRecord, write_manifest, write_record
-from avshards.manifests.tables import save_csv
 from tests.support.measurements import flags_anything, measured_manifest, with_shuffled_labels
 
 from .results import save

@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 from sklearn.metrics import pair_confusion_matrix
 
 from avshards.cli.terminal import print_table
-from avshards.manifests.splits.cast import positions
+from avshards.manifests.splits.people_matrix import positions
 from avshards.pipeline import open_cache
-from avshards.pipeline.face_groups import network
-from avshards.pipeline.face_groups.clustering import cluster
-from avshards.pipeline.face_groups.embeddings import Embed, embed_rows, vectors_of
-from avshards.pipeline.face_groups.grouping import SIMILARITY, group_tracks
+from avshards.pipeline.people import network
+from avshards.pipeline.people.clustering import cluster
+from avshards.pipeline.people.embeddings import Embed, embed_rows, vectors_of
+from avshards.pipeline.people.grouping import SIMILARITY, group_tracks
 
 from .results import save
 

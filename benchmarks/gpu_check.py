@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from avshards.manifests.errors import AvshardsError
+from avshards.core.errors import AvshardsError
 from avshards.training.devices import CPU, describe_device, has_gpu, usable_gpu
-from avshards.training.step import compile_obstacle
+from avshards.training.fit.step import compile_obstacle
 
 from . import data_wait, results, training_step
 

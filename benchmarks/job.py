@@ -17,11 +17,11 @@ import psutil
 from av.video.reformatter import VideoReformatter
 
 from avshards.cli.terminal import print_table
-from avshards.manifests.storage import Location
+from avshards.core.storage import Location
 from avshards.pipeline import PreprocessSettings, preprocess
-from avshards.pipeline.images import encode_image
-from avshards.pipeline.job.cluster import ray_session
-from avshards.pipeline.mel import log_mel
+from avshards.pipeline.cluster.connection import ray_session
+from avshards.pipeline.media.mel import log_mel
+from avshards.pipeline.shards.images import encode_image
 
 from .job_sources import write_list
 from .one_video import peak_memory_bytes, videos_in

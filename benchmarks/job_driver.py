@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from avshards.cli.terminal import print_table
 from avshards.pipeline import preprocess
-from avshards.pipeline.job.cluster import ray_session
+from avshards.pipeline.cluster.connection import ray_session
 
 from .job_sources import write_list
 from .results import save

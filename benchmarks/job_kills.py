@@ -15,7 +15,7 @@ import psutil
 
 from avshards.cli.terminal import print_table
 from avshards.pipeline import verify
-from avshards.pipeline.job.cluster import ray_session
+from avshards.pipeline.cluster.connection import ray_session
 from tests.support.builds import Build, names
 
 from .results import save

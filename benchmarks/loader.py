@@ -26,13 +26,13 @@ import torch
 
 from avshards.manifests.schema import key_for, with_columns
 from avshards.manifests.store import read_manifest, write_manifest
-from avshards.pipeline.decoding import decode_pictures
-from avshards.pipeline.encoding import write_video
-from avshards.pipeline.images import encode_image
-from avshards.pipeline.mel import log_mel
-from avshards.pipeline.picture import Picture, placed
+from avshards.pipeline.media.decoding import decode_pictures
+from avshards.pipeline.media.encoding import write_video
+from avshards.pipeline.media.mel import log_mel
+from avshards.pipeline.media.picture import Picture, placed
+from avshards.pipeline.media.sound import read_sound
 from avshards.pipeline.settings import PreprocessSettings
-from avshards.pipeline.sound import read_sound
+from avshards.pipeline.shards.images import encode_image
 from avshards.pipeline.toy.dataset import generate_dataset
 from avshards.training import clip_loader
 from tests.support.caches import write_cache

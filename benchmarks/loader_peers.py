@@ -15,7 +15,7 @@ import torch
 import torchaudio
 import webdataset
 
-from avshards.manifests.storage import Location
+from avshards.core.storage import Location
 
 FRAMES, STEP, FRAME_RATE = 16, 5, 25
 SPAN = FRAMES * STEP

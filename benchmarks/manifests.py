@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 from zlib_ng.zlib_ng import crc32
 
 from avshards.cli.terminal import print_table
+from avshards.core.storage import Location
 from avshards.manifests import read_manifest
 from avshards.manifests.schema import SPLITS, conform, manifest_from_rows
-from avshards.manifests.storage import Location
 from avshards.manifests.store import CacheRecord, write_manifest, write_record
 from avshards.pipeline import export
-from avshards.pipeline.shard import SHARDS_FOLDER, write_shard
+from avshards.pipeline.shards.shard import SHARDS_FOLDER, write_shard
 
 from .results import save
 from .timing import command_seconds, seconds

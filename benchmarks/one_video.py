@@ -4,10 +4,10 @@ from pathlib import Path
 
 import av
 
+from avshards.core.storage import Location
 from avshards.manifests.datasets.listing import VIDEO_SUFFIXES
-from avshards.manifests.storage import Location
 from avshards.pipeline import PreprocessSettings
-from avshards.pipeline.shard import write_shard
+from avshards.pipeline.shards.shard import write_shard
 from avshards.pipeline.video import ProcessedVideo, process_video
 
 from .timing import seconds

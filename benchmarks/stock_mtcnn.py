@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from facenet_pytorch import MTCNN
 
-from avshards.pipeline.decoding import decode_pictures
+from avshards.pipeline.media.decoding import decode_pictures
 
 _DARK_MEAN, _LIFTED_MEAN = 0.3, 0.45
 _SURE_SCORE = 0.95

@@ -15,7 +15,7 @@ import torch
 import torchaudio
 
 from avshards.pipeline import Sample, open_cache
-from avshards.pipeline.encoding import write_video
+from avshards.pipeline.media.encoding import write_video
 
 RATE = 16000
 FRAME_RATE = 25

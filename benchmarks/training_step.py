@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from avshards.cli.terminal import print_table
 from avshards.training import ComputeSettings, Simba, TrainSettings
 from avshards.training.devices import CPU, describe_device
+from avshards.training.fit.step import Stepper
 from avshards.training.ranks import Rank
+from avshards.training.simba.device import INPUTS
 from avshards.training.simba.losses import clip_losses
-from avshards.training.simba.placement import INPUTS
-from avshards.training.step import Stepper
 from tests.support.steps import without_dropout
 
 from . import results

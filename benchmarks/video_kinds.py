@@ -13,9 +13,9 @@ import cv2
 import numpy as np
 
 from avshards.cli.terminal import print_table
-from avshards.pipeline.decoding import decode_pictures
-from avshards.pipeline.encoding import write_video
-from avshards.pipeline.sound import read_sound
+from avshards.pipeline.media.decoding import decode_pictures
+from avshards.pipeline.media.encoding import write_video
+from avshards.pipeline.media.sound import read_sound
 from avshards.pipeline.video import set_up_worker
 from tests.support.scenes import process as stored_from
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..manifests.errors import AvshardsError
+from ..core.errors import AvshardsError
 from .options import CacheArgument, with_settings
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def save_audit_page(file: str, cache: str, report: "Audit", *, faces: bool = Tru
 
     sheets = []
     if faces and report.processed:
-        from ..pipeline.contact_sheets import contact_sheets
+        from ..pipeline.previews.contact_sheets import contact_sheets
 
         sheets = contact_sheets(cache)
     write_page(file, cache, report, sheets=sheets)

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from ..manifests.errors import AvshardsError
-from ..manifests.settings import Given
-from ..pipeline.torch_addons import check_addon
+from ..core.errors import AvshardsError
+from ..core.settings import Given
+from ..core.torch_addons import check_addon
 from ..training.loader.settings import ClipSettings
 from ..training.settings import ComputeSettings, TrainSettings
 from .audit import print_audit, save_audit_page
@@ -110,7 +110,7 @@ def _audit(cache: Path, page: Path) -> None:
 
 
 def _train(cache: Path, run: Path) -> None:
-    from ..training.trainer import train
+    from ..training.fit.trainer import train
 
     settings = Given(TrainSettings, TRAINING)
     clips = Given(ClipSettings, CLIPS)
@@ -121,7 +121,7 @@ def _train(cache: Path, run: Path) -> None:
 
 def _evaluate(run: Path, cache: Path, out: Path) -> tuple[float, float]:
     """The AUC, untrimmed and trimmed."""
-    from ..training.evaluation.of_run import evaluate
+    from ..training.evaluation.evaluate_run import evaluate
 
     evaluation = evaluate(run, cache, devices=Given(ComputeSettings, COMPUTE).settings)
     evaluation.save(out)

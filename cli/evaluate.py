@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..manifests.errors import AvshardsError
-from ..manifests.settings import Given
+from ..core.errors import AvshardsError
+from ..core.settings import Given
 from ..training.evaluation.settings import EvaluationSettings, check_given_clips
 from ..training.settings import DeviceSettings
 from .options import with_settings
@@ -30,7 +30,7 @@ def evaluate(
     devices: DeviceSettings,
 ) -> None:
     """Score a run on people it has not seen, or judge another model's scores."""
-    from ..manifests.storage import Location
+    from ..core.storage import Location
 
     check_given_clips(given)
     settings = given.settings
@@ -38,12 +38,12 @@ def evaluate(
         is_run = (Location.of(run) / "run.json").exists()
         if is_run or cache is not None or embeddings or given.values.keys() & {"aggregate", "clips"}:
             raise AvshardsError("A file of scores needs no model; use `avshards evaluate CACHE --scores FILE`.")
-        from ..training.evaluation.of_file import evaluate_scores
+        from ..training.evaluation.evaluate_file import evaluate_scores
 
         evaluation = evaluate_scores(scores, run, settings=settings)
     else:
-        from ..training.digests import digest_of
-        from ..training.evaluation import of_run
+        from ..core.digests import digest_of
+        from ..training.evaluation import evaluate_run as of_run
         from ..training.ranks import leads_here
 
         evaluation = of_run.evaluate(

@@ -17,7 +17,7 @@ def export(
     shard_megabytes: Annotated[float, typer.Option(help="The size of a tar.")] = 256,
 ) -> None:
     """Write one series of WebDataset tars per split, by copying bytes. Exits with 1 if videos are still pending."""
-    from ..pipeline.exporting import export as write
+    from ..pipeline.shards.exporting import export as write
     from .terminal import format_bytes, print_table
 
     done = write(

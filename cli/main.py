@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..manifests.errors import AvshardsError
+from ..core.errors import AvshardsError
 
 # Each is a function of that name in a module of that name.
 COMMANDS = (

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import typer
 
-from ..manifests.errors import AvshardsError
-from ..manifests.settings import Given, read_toml, refuse_unknown
+from ..core.errors import AvshardsError
+from ..core.settings import Given, read_toml, refuse_unknown
 
 CacheArgument = Annotated[str, typer.Argument(help="The cache: a folder or s3://bucket/prefix.", show_default=False)]
 _CONFIG = "A TOML file of these options, named as the flags with underscores."

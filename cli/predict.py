@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from ..manifests.errors import AvshardsError
-from ..manifests.settings import Given
+from ..core.errors import AvshardsError
+from ..core.settings import Given
 from ..training.evaluation.settings import PredictSettings, check_given_clips
 from .options import with_settings
 from .terminal import print_table
@@ -28,9 +28,9 @@ def predict(
         raise AvshardsError(f"--out is {out!r}; its name must end in .csv or .parquet.")
     import pyarrow.parquet as pq
 
-    from ..manifests.storage import Location
-    from ..manifests.tables import save_csv
-    from ..training import prediction
+    from ..core.storage import Location
+    from ..core.tables import save_csv
+    from ..training.evaluation import prediction
 
     table = prediction.predict(run, videos, settings=given.settings, progress=True)
     rows = table.to_pylist()

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..core.settings import Given
 from ..manifests.datasets.settings import ScanSettings
-from ..manifests.settings import Given
 from ..pipeline.job.settings import JobSettings
 from ..pipeline.settings import PreprocessSettings
 from .options import CacheArgument, with_settings
@@ -32,11 +32,12 @@ def preprocess(
 
     Exits with 0 when all is done, 1 when it is done but some videos failed, and 2 when it did not finish.
     """
-    from ..pipeline.job.endings import interruptible, run_watched
+    from ..pipeline.cluster.endings import interruptible, run_watched
 
     try:
         with interruptible():
-            from ..pipeline.job import build, cluster
+            from ..pipeline.cluster import connection as cluster
+            from ..pipeline.job import build
             from .audit import print_audit_summary
 
             job = functools.partial(

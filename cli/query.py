@@ -20,8 +20,8 @@ def query(
     format: Annotated[Literal["table", "csv", "json"], typer.Option(help="How the answer is printed.")] = "table",
 ) -> None:
     """Answer SQL over the manifest, or a ready-made query."""
+    from ..core.tables import write_csv
     from ..manifests import queries
-    from ..manifests.tables import write_csv
     from .terminal import print_table
 
     answer = queries.query(cache, sql)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from ..core.settings import Given
 from ..manifests.datasets.settings import ScanSettings
-from ..manifests.settings import Given
 from .options import CacheArgument, with_settings
 
 
@@ -26,7 +26,7 @@ def scan(
     result = scanning.scan(source, cache, settings)
     manifest, notes = result.manifest, result.notes
     if result.settings.derive_audio_labels:
-        from ..pipeline.audio_labels import label_audio
+        from ..pipeline.people.audio_labels import label_audio
 
         manifest, audio_notes = label_audio(cache)
         notes += audio_notes

@@ -16,7 +16,7 @@ def show(
     track: Annotated[int, typer.Option(help="Which face; 0 is the main one.")] = 0,
 ) -> None:
     """Write a stored sample as a video with sound, and a picture of its frames over the mel."""
-    from ..pipeline.previews import show_sample
+    from ..pipeline.previews.sample import show_sample
 
     video, picture = show_sample(cache, key, out, track=track)
     print(f"Wrote {video} and {picture}.")

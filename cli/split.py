@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ..manifests.errors import AvshardsError
-from ..manifests.settings import Given
+from ..core.errors import AvshardsError
+from ..core.settings import Given
 from ..manifests.splits.settings import SplitSettings
 from .options import CacheArgument, with_settings
 
@@ -29,10 +29,10 @@ def split(
 
     Exits with 1 when some videos are left without a split, or an imported list names unknown files.
     """
-    from ..manifests.splits.exchange import export_split
-    from ..manifests.splits.notes import count_splits
+    from ..manifests.splits.describe import count_splits
+    from ..manifests.splits.import_export import export_split
     from ..manifests.splits.record import split_fingerprint, split_policy
-    from ..pipeline.splitting import import_split, split_cache
+    from ..pipeline.people.splitting import import_split, split_cache
     from .terminal import print_table
 
     computing = bool(given.values) or face_similarity is not None

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..manifests.errors import AvshardsError
-from ..manifests.settings import Given
+from ..core.errors import AvshardsError
+from ..core.settings import Given
 from ..training.loader.settings import ClipSettings
 from ..training.settings import ComputeSettings, TrainSettings
 from ..training.study.settings import StudySettings

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..manifests.settings import Given
+from ..core.settings import Given
 from ..training.loader.settings import ClipSettings
 from ..training.settings import ComputeSettings, TrainSettings
 from .options import with_settings
@@ -20,8 +20,8 @@ def train(
     compute: ComputeSettings,
 ) -> None:
     """Train SIMBA, by default with the paper's recipe. Running it again resumes, with the run's own settings."""
-    from ..training import trainer
     from ..training.evaluation.candidates import listed
+    from ..training.fit import trainer
     from ..training.ranks import leads_here
 
     try:

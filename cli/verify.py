@@ -8,7 +8,7 @@ from .options import CacheArgument
 def verify(cache: CacheArgument) -> None:
     """Check every shard, and mark damaged videos so that `preprocess` rebuilds just those. Exits with 1 on damage."""
     from ..manifests.audit.findings import counted
-    from ..pipeline.job import verification
+    from ..pipeline.shards import verification
     from .terminal import format_bytes, print_table
 
     found = verification.verify(cache, progress=True)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from .storage import S3
+from ..core.storage import S3
 
 VOXCELEB_ID = re.compile(r"id\d{5}")
 # The keys under which a manifest's Arrow metadata holds the folder that its videos first came from, and later ones.

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .errors import AvshardsError
+from ..core.errors import AvshardsError
 from .schema import SPLITS, UNUSED
 
 REAL = "real"

@@ -8,9 +8,9 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from .errors import AvshardsError
-from .paths import is_utf8, printable
-from .storage import Location, Place
+from ..core.errors import AvshardsError
+from ..core.local_paths import is_utf8, printable
+from ..core.storage import Location, Place
 from .store import MANIFEST_FILE, read_manifest, stores_every_column
 
 _BY_SPLIT = ", ".join(f"count(*) FILTER (split = '{name}') AS {name}" for name in ("train", "val", "test", "unused"))

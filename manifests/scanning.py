@@ -10,19 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import fs
 
+from ..core.errors import AvshardsError
+from ..core.lock import writer_lock
+from ..core.settings import Given, differences, settings_from
+from ..core.storage import Location, Place
 from .datasets import folder, video_list
 from .datasets.description import Description, examples
 from .datasets.listing import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Listing, find_files, list_files
 from .datasets.recognition import ADAPTERS, datasets_in, recognise
 from .datasets.settings import ScanSettings
-from .errors import AvshardsError
-from .lock import writer_lock
 from .people import with_source_folders
 from .schema import DESCRIBED, MEASURED, STORED, UNUSED, conform, key_for, with_columns
-from .settings import Given, differences, settings_from
 from .splits.assign import extend_split
-from .splits.cast import is_true
-from .storage import Location, Place
+from .splits.people_matrix import is_true
 from .store import MANIFEST_FILE, RECORD_FILE, CacheRecord, read_manifest, read_record, write_manifest, write_record
 from .unrecorded_settings import infer_scan_settings
 

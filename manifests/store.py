@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from .errors import AvshardsError
+from ..core.errors import AvshardsError
+from ..core.storage import Location, Place
 from .schema import has_every_column, upgraded
-from .storage import Location, Place
 
 # Format 2 adds `scan_settings` and `earlier_roots` to the record.
 FORMAT_VERSION = 2

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..core.errors import AvshardsError
+from ..core.settings import Given, settings_from
 from .datasets.settings import ScanSettings
-from .errors import AvshardsError
-from .settings import Given, settings_from
 
 Reader = Callable[[ScanSettings], pa.Table]
 # The source's manifest under each `fake_label` with which it can be read.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..manifests.settings import check_settings, setting
+from ..core.settings import check_settings, setting
 from .perturb.plan import CHOICES, check_choice
 
 

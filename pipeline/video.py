@@ -12,19 +12,19 @@ import cv2
 import numpy as np
 import torch
 
-from .clock import clock_of
-from .decoding import MAX_FILE_BYTES, RefusedVideoError, check_duration, decode_pictures, inspect_video
+from ..core.hashing import content_hash
+from ..core.memory import keep_freed_frames
 from .faces.boxes import longer_sides
 from .faces.whole_frames import whole_frame_track
-from .hashing import content_hash
-from .images import SUFFIXES
-from .mel import log_mel
-from .memory import keep_freed_frames
+from .media.clock import clock_of
+from .media.decoding import MAX_FILE_BYTES, RefusedVideoError, check_duration, decode_pictures, inspect_video
+from .media.mel import log_mel
+from .media.picture import Picture
+from .media.sound import Sound, edge_silence_s, read_sound
 from .perturb.plan import plan_for
-from .picture import Picture
-from .sample_writer import EncodedTrack, EncodedVideo, FaceState, PackedSample, pack_sample
 from .settings import PreprocessSettings
-from .sound import Sound, edge_silence_s, read_sound
+from .shards.images import SUFFIXES
+from .shards.sample_writer import EncodedTrack, EncodedVideo, FaceState, PackedSample, pack_sample
 
 _COPY_IN_MEMORY_BYTES = 128 * 2**20
 
@@ -123,7 +123,7 @@ def _tracks(
     if settings.cropped:
         return [whole_frame_track(pictures, settings)]
     # Importing MTCNN takes seconds, which cropped videos need not spend.
-    from .faces.tracks import find_tracks
+    from .faces.linking import find_tracks
 
     return find_tracks(pictures, frame_step_s=frame_step_s, settings=settings, device=device)
 

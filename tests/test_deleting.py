@@ -7,10 +7,10 @@ ROOT = Path(__file__).parents[1]
 DELETING = {"delete", "delete_file", "delete_dir", "delete_dir_contents", "unlink", "rmtree", "rmdir", "move", "rename"}
 ALLOWED = {
     "pipeline/job/discarding.py": "shards and their records, once each sample has a checked successor",
-    "manifests/partial_files.py": "what a killed writer left half-written",
-    "manifests/storage.py": "the operation itself, and a failed write's own partial file",
-    "manifests/lock.py": "leases, and a folder that it made and nobody filled",
-    "pipeline/exporting.py": "the tars of an export that did not finish, which are copies",
+    "core/partial_files.py": "what a killed writer left half-written",
+    "core/storage.py": "the operation itself, and a failed write's own partial file",
+    "core/lock.py": "leases, and a folder that it made and nobody filled",
+    "pipeline/shards/exporting.py": "the tars of an export that did not finish, which are copies",
     "training/evaluation/plots.py": "an earlier evaluation's figure",
 }
 

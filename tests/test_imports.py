@@ -60,7 +60,7 @@ def test_the_version_is_the_projects(cli):
 
 def test_checking_a_sound_installation_loads_no_torch():
     checks = "check_addon('torchaudio'); check_addon('torchvision')"
-    assert "torch" not in loaded_by(f"from avshards.pipeline.torch_addons import check_addon; {checks}")
+    assert "torch" not in loaded_by(f"from avshards.core.torch_addons import check_addon; {checks}")
 
 
 def test_the_face_detector_loads_no_torchvision():

@@ -1,13 +1,14 @@
-from .evaluation.of_file import evaluate_scores as evaluate_scores
-from .evaluation.of_run import evaluate as evaluate
+from .evaluation.evaluate_file import evaluate_scores as evaluate_scores
+from .evaluation.evaluate_run import evaluate as evaluate
+from .evaluation.prediction import predict as predict
 from .evaluation.report import Evaluation as Evaluation
 from .evaluation.settings import EvaluationSettings as EvaluationSettings
 from .evaluation.settings import PredictSettings as PredictSettings
+from .fit.trainer import train as train
 from .loader.clips import ClipLoader as ClipLoader
 from .loader.clips import clip_loader as clip_loader
 from .loader.rates import AudioFormat as AudioFormat
 from .loader.settings import ClipSettings as ClipSettings
-from .prediction import predict as predict
 from .runs import Run as Run
 from .runs import load_run as load_run
 from .settings import ComputeSettings as ComputeSettings
@@ -17,4 +18,3 @@ from .simba.model import Simba as Simba
 from .study.settings import StudySettings as StudySettings
 from .study.studies import plan_study as plan_study
 from .study.studies import run_study as run_study
-from .trainer import train as train

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from ..manifests.errors import AvshardsError
+from ..core.errors import AvshardsError
 
 CPU = torch.device("cpu")
 # NVIDIA's driver makes this file, and a container has it only if it was given a GPU.

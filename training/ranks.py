@@ -18,8 +18,8 @@ import torch
 from torch import distributed
 from tqdm import tqdm
 
-from ..manifests.errors import AvshardsError
-from ..manifests.scratch import scratch_folder
+from ..core.errors import AvshardsError
+from ..core.scratch import scratch_folder
 from .devices import CPU, has_gpu, usable_gpu
 from .settings import DeviceSettings
 
@@ -125,7 +125,7 @@ def run_on_ranks(function: Callable[[Rank], T], settings: DeviceSettings) -> T:
 
 def run_on_ray(function: Callable[[Rank], None], settings: DeviceSettings, *, address: str, storage: str) -> None:
     """`storage` is a folder that every node can reach, for Ray Train's own records."""
-    from ..pipeline.job.cluster import ray_session
+    from ..pipeline.cluster.connection import ray_session
 
     with ray_session(address):
         import ray.train

@@ -6,11 +6,11 @@ from typing import Any
 
 import safetensors.torch
 
-from ..manifests.errors import AvshardsError
-from ..manifests.settings import settings_from
-from ..manifests.storage import Location, Place
+from ..core.errors import AvshardsError
+from ..core.settings import settings_from
+from ..core.storage import Location, Place
+from ..manifests.seen import Exposure
 from ..pipeline.settings import PreprocessSettings
-from .exposure import Exposure
 from .loader.rates import AudioFormat
 from .loader.settings import ClipSettings
 from .settings import TrainSettings

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..manifests.errors import AvshardsError
-from ..manifests.settings import check_settings, setting
+from ..core.errors import AvshardsError
+from ..core.settings import check_settings, setting
 
 SMALL_FRAME_SIZE = 32
 

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from ..protocols import Protocol, belongs
 from ..schema import SPLITS
-from ..splits.cast import NONE, encode, is_true, label_numbers, shown_in
+from ..splits.people_matrix import NONE, encode, is_true, label_numbers, shown_in
+from .attrition import has_failed
 from .findings import EXAMPLES, Finding, counted
-from .losses import has_failed
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..splits.cast import NONE, TEST, TRAIN, is_true, label_numbers
+from ..splits.people_matrix import NONE, TEST, TRAIN, is_true, label_numbers
+from .auc_test import Contrast, levels_of
 from .features import FEATURES, Feature
 from .findings import Finding
-from .separation import Contrast, levels_of
 from .shortcuts import MIN_AUC
 
 FALSE_ALARMS = 0.01

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.storage import Location, Place
 from ..protocols import REAL, manipulation_array
 from ..schema import SPLITS
-from ..storage import Location, Place
 from ..store import read_manifest
+from .attrition import has_failed
 from .features import FEATURES
 from .findings import share
-from .losses import has_failed
 from .report import Audit
 from .shortcuts import ALL_FAKES, MAX_MANIPULATIONS
 

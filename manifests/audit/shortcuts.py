@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..protocols import REAL, manipulation_array
-from ..splits.cast import NONE, encode, is_true
+from ..splits.people_matrix import NONE, encode, is_true
+from .auc_test import Contrast
 from .features import FEATURES, NO_SOUND, NO_SOUND_ADVICE, Feature
 from .findings import EXAMPLES, Finding, share
-from .separation import Contrast
 
 ALL_FAKES = "all fakes"
 # The chance that any feature is flagged where none tells anything. The baseline and the losses get 1% each.

@@ -3,9 +3,9 @@
 import posixpath
 import re
 
-from ..errors import AvshardsError
+from ...core.errors import AvshardsError
+from ...core.tables import read_text
 from ..people import person
-from ..tables import read_text
 from .description import Description, Row, made_by, showing
 from .listing import Listing
 

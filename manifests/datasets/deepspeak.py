@@ -3,10 +3,10 @@
 import posixpath
 from collections import Counter
 
-from ..errors import AvshardsError
+from ...core.errors import AvshardsError
+from ...core.storage import Location
+from ...core.tables import Sheet, read_table
 from ..people import person
-from ..storage import Location
-from ..tables import Sheet, read_table
 from .description import REAL, Description, Row, examples, made_by, showing, unique_rows
 from .entries import without_repeats
 from .listing import Listing

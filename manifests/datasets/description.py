@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..tables import Sheet
+from ...core.tables import Sheet
 
 Row = dict[str, Any]
 # A technique, and the start and end in seconds of each span that it altered.

@@ -9,9 +9,9 @@ import posixpath
 import re
 from typing import Any
 
-from ..errors import AvshardsError
+from ...core.errors import AvshardsError
+from ...core.tables import read_table
 from ..people import person
-from ..tables import read_table
 from .description import Description, Row, examples, made_by, showing, unique_rows
 from .entries import field, read_entries
 from .listing import Listing

@@ -5,9 +5,9 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..errors import AvshardsError
-from ..storage import Location
-from ..tables import read_text
+from ...core.errors import AvshardsError
+from ...core.storage import Location
+from ...core.tables import read_text
 from .description import Row, examples
 
 T = TypeVar("T")

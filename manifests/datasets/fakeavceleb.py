@@ -3,8 +3,8 @@
 import posixpath
 import re
 
+from ...core.tables import read_table
 from ..people import VOXCELEB_ID, person
-from ..tables import read_table
 from .description import REAL, Description, Row, examples, made_by, showing
 from .listing import Listing
 from .values import parse_choice, parse_video_path, required

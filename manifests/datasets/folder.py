@@ -1,6 +1,6 @@
 """A plain folder of videos."""
 
-from ..errors import AvshardsError
+from ...core.errors import AvshardsError
 from .description import REAL, Description, Row, examples
 from .listing import AUDIO_SUFFIXES, Listing
 

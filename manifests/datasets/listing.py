@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from pyarrow import fs
 
-from ..paths import is_utf8
-from ..storage import S3, Location
+from ...core.local_paths import is_utf8
+from ...core.storage import S3, Location
 from ..store import MANIFEST_FILE, RECORD_FILE
 from .description import examples
 

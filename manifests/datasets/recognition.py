@@ -6,7 +6,7 @@ which it recognises the dataset; and `read(listing)`, which returns no rows wher
 
 from types import ModuleType
 
-from ..errors import AvshardsError
+from ...core.errors import AvshardsError
 from . import avdeepfake1m, celebdf, deepspeak, dfdc, faceforensics, fakeavceleb, lavdf
 from .listing import Listing
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..settings import check_settings, setting
+from ...core.settings import check_settings, setting
 
 DatasetName = Literal[
     "fakeavceleb", "deepspeak", "dfdc", "faceforensics", "celebdf", "lavdf", "avdeepfake1m", "list", "folder"

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from ..storage import S3
+from ...core.storage import S3
 from .description import without_decimal
 
 T = TypeVar("T")

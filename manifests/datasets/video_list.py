@@ -10,12 +10,12 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from ..errors import AvshardsError
+from ...core.errors import AvshardsError
+from ...core.storage import S3, Location
+from ...core.tables import Sheet, read_table
 from ..people import person
 from ..schema import own_column_name
 from ..splits.matching import PathMatcher
-from ..storage import S3, Location
-from ..tables import Sheet, read_table
 from .description import FAMILIES, Description, Row, examples, first_mentions, made_by, showing
 from .settings import ScanSettings
 from .values import parse_flag, parse_label, parse_path, parse_split, parse_text

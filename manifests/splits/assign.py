@@ -7,10 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from ..errors import AvshardsError
+from ...core.errors import AvshardsError
 from ..protocols import manipulation_array
 from ..schema import SPLITS, UNUSED, with_columns
-from .cast import (
+from .describe import awaiting_split, describe_split
+from .leaks import find_leaks
+from .official import Plan, plan_split
+from .partition_group import Problem, video_splits
+from .people_matrix import (
     LEFT_OUT,
     NONE,
     TEST,
@@ -26,11 +30,7 @@ from .cast import (
     shown_in,
     sizes,
 )
-from .cutting import Problem, video_splits
-from .dealing import place_people
-from .leaks import find_leaks
-from .notes import awaiting_split, describe_split
-from .official import Plan, plan_split
+from .place_groups import place_people
 from .record import SplitRecord, split_record, with_record
 from .settings import SplitSettings
 

@@ -7,7 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cast import TEST, TRAIN, encode, in_a_split, incidence, is_true, label_numbers, one_hot, positions, read_cast
+from .people_matrix import (
+    TEST,
+    TRAIN,
+    encode,
+    in_a_split,
+    incidence,
+    is_true,
+    label_numbers,
+    one_hot,
+    positions,
+    read_cast,
+)
 
 EXAMPLES = 5
 

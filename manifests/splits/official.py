@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from .cast import NONE, TEST, TRAIN, VAL, label_numbers
+from .people_matrix import NONE, TEST, TRAIN, VAL, label_numbers
 from .record import SplitRecord
 from .settings import parse_shares
 

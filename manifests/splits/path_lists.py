@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from pyarrow import fs
 
+from ...core.errors import AvshardsError
+from ...core.storage import Location, Place
+from ...core.tables import DELIMITERS, NoHeaderError, Sheet, read_table, read_text
 from ..datasets.values import parse_path, parse_split
 from ..datasets.video_list import ALIASES
-from ..errors import AvshardsError
-from ..storage import Location, Place
-from ..tables import DELIMITERS, NoHeaderError, Sheet, read_table, read_text
 
 _ALIASES = ALIASES | dict.fromkeys(["set", "subset", "partition"], "split")
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", ".parquet")

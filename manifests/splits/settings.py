@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from ..errors import AvshardsError
-from ..settings import check_settings, setting
+from ...core.errors import AvshardsError
+from ...core.settings import check_settings, setting
 
 DEFAULT_SHARES = (0.6, 0.1, 0.3)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ..picture import Picture, placed
+from ..media.picture import Picture, placed
 from .boxes import distinct, longer_sides, overlaps, squares
 from .networks import Network
 

@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 
-from ..picture import Picture, placed
+from ..media.picture import Picture, placed
+from .appearance import Look
 from .boxes import centres, longer_sides, squares
 from .detector import Detector, Face
-from .looks import Look
 
 _KEEP_SCORE = 0.7
 _GLIMPSE = 20

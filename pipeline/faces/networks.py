@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..weights import read_tensors
+from ...core.weights import read_tensors
 
 # The side of the pooling after each convolution.
 _POOLS = {"pnet": (2, None, None), "rnet": (3, 3, None), "onet": (3, 3, 2, None)}

@@ -8,16 +8,16 @@ from collections import deque
 
 import numpy as np
 
-from ..images import encode_image
-from ..picture import Picture
+from ..media.picture import Picture
 from ..settings import PreprocessSettings
+from ..shards.images import encode_image
+from .appearance import RIGIDITY_LOOKS, Look
 from .boxes import longer_sides, overlaps, squares
 from .detector import Detector, Face
 from .follower import Follower
 from .framing import crop_transforms
-from .looks import RIGIDITY_LOOKS, Look
-from .scout import Scout
-from .stretch import SMOOTHING_RADIUS_S, Crop, Stretch
+from .search_schedule import Scout
+from .tracklet import SMOOTHING_RADIUS_S, Crop, Stretch
 
 MAX_GAP_S = 1.2
 _START_SCORE = 0.9

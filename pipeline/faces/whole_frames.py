@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..images import encode_image
-from ..picture import Picture, placed
-from ..sample_writer import EncodedTrack, FaceState
+from ..media.picture import Picture, placed
 from ..settings import PreprocessSettings
+from ..shards.images import encode_image
+from ..shards.sample_writer import EncodedTrack, FaceState
 
 
 def whole_frame_track(pictures: Iterable[Picture], settings: PreprocessSettings) -> EncodedTrack:

@@ -11,22 +11,23 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.errors import AvshardsError
+from ...core.lock import writer_lock
+from ...core.settings import Given, differences, settings_from
+from ...core.storage import Location, Place
+from ...core.torch_addons import check_addon
 from ...manifests.datasets.settings import ScanSettings
-from ...manifests.errors import AvshardsError
-from ...manifests.lock import writer_lock
 from ...manifests.scanning import Scan, merge_notes, merge_scan, scan_for_cache, without_moved
-from ...manifests.settings import Given, differences, settings_from
 from ...manifests.splits.assign import extend_split
-from ...manifests.storage import Location, Place
 from ...manifests.store import RECORD_FILE, CacheRecord, read_record, write_record
-from ..face_groups import group_by_face
+from ..cluster.connection import ray_session
+from ..people import group_by_face
 from ..perturb.columns import with_perturbations
 from ..settings import PreprocessSettings
-from ..shard import LABEL_COLUMNS
-from ..torch_addons import check_addon
-from .cluster import ray_session
+from ..shards.shard import LABEL_COLUMNS
+from .compaction import remove_half_written, tidy_shards
 from .discarding import set_aside_notes
-from .ledger import SOURCE_COLUMNS, Ledger, as_pending, overlay, with_results
+from .manifest_writer import SOURCE_COLUMNS, Ledger, as_pending, overlay, with_results
 from .ordering import videos_to_process
 from .outdated import outdated_samples, version_notes, would_mix
 from .progress import Progress
@@ -34,7 +35,6 @@ from .recovery import recover_manifest, with_new_times
 from .replacing import Replacing
 from .settings import JobSettings
 from .summary import Summary
-from .tidying import remove_half_written, tidy_shards
 
 # Those that decide what a sample holds.
 _LIBRARIES = ("avshards", "av", "facenet-pytorch", "opencv-python-headless", "simplejpeg", "torch", "torchaudio")
@@ -133,7 +133,7 @@ def _described(stored: pa.Table, scan: Scan, settings: PreprocessSettings) -> tu
     manifest = with_perturbations(merge_scan(stored, scan), settings)
     if not scan.settings.derive_audio_labels:
         return manifest, []
-    from ..audio_labels import derive_audio_labels
+    from ..people.audio_labels import derive_audio_labels
 
     return derive_audio_labels(manifest, scan.root)
 

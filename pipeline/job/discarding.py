@@ -13,12 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.storage import Location, with_retries
 from ...manifests.audit.findings import counted
-from ...manifests.storage import Location, with_retries
-from ..shard import SHARDS_FOLDER
-from .contents import intact, samples_in
-from .ledger import Ledger
-from .records import Row, record_of, rows_by_shard, shard_number, shard_sizes
+from ..shards.contents import intact, samples_in
+from ..shards.records import Row, record_of, rows_by_shard, shard_number, shard_sizes
+from ..shards.shard import SHARDS_FOLDER
+from .manifest_writer import Ledger
 
 SET_ASIDE_FOLDER = "set-aside"
 # Each holds a sample in memory, or a whole shard that has no record.

@@ -16,15 +16,15 @@ from typing import Any
 import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
-from ...manifests import storage
-from ...manifests.errors import AvshardsError
-from .cluster import has_stopped
-from .endings import interruptions_held
-from .ledger import Ledger, as_pending
+from ...core import storage
+from ...core.errors import AvshardsError
+from ..cluster.connection import has_stopped
+from ..cluster.endings import interruptions_held
+from ..shards.records import Row
+from .manifest_writer import Ledger, as_pending
 from .nodes import count_slots, describe, run_on
 from .packing import Finished, Packer
 from .progress import Progress
-from .records import Row
 from .settings import JobSettings
 from .tasks import Work, answer, run_video
 

@@ -9,9 +9,9 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...manifests.errors import AvshardsError
-from ...manifests.storage import Location
-from .cluster import cluster_address
+from ...core.errors import AvshardsError
+from ...core.storage import Location
+from ..cluster.connection import cluster_address
 from .settings import JobSettings
 from .tasks import node_problem
 

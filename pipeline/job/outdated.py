@@ -8,7 +8,7 @@ from ...manifests.datasets.description import examples
 from ...manifests.processing_versions import count_versions, describe_mixture
 from ...manifests.scanning import Scan
 from ..processing_version import PROCESSING_VERSION
-from .records import Row
+from ..shards.records import Row
 
 
 def outdated_samples(manifest: pa.Table, scan: Scan) -> tuple[pa.Table, pa.Table]:

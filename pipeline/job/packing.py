@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import ray
 from ray.exceptions import OutOfDiskError, RayError, RayTaskError
 
-from ...manifests.errors import AvshardsError
-from .ledger import Ledger
+from ...core.errors import AvshardsError
+from ..shards.records import Row, shard_name
+from .manifest_writer import Ledger
 from .nodes import describe, live_nodes
-from .records import Row, shard_name
 from .tasks import store_shard
 
 # A shard also closes by age, so that a kill loses about a quarter of a short run and five minutes of a long one.

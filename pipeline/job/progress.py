@@ -5,8 +5,8 @@ from collections import Counter
 
 from tqdm import tqdm
 
-from ...manifests.errors import AvshardsError
-from .records import Row
+from ...core.errors import AvshardsError
+from ..shards.records import Row
 
 _LOG_INTERVAL_S = 30
 _REMEDIES = {"no_face": " If the videos are face crops already, add --cropped."}

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.hashing import content_hash
+from ...core.storage import Location, with_retries
 from ...manifests.audit.findings import counted
 from ...manifests.scanning import Scan
 from ...manifests.schema import STORED, manifest_from_rows
-from ...manifests.storage import Location, with_retries
 from ...manifests.store import MANIFEST_FILE, read_manifest, read_record
-from ..hashing import content_hash
-from ..shard import LABEL_COLUMNS
-from .contents import intact, samples_in
-from .ledger import IS_LOST, SOURCE_COLUMNS, as_lost, with_results, with_samples
-from .records import Row, body_end, shard_number, shard_sizes, stale_shards
+from ..shards.contents import intact, samples_in
+from ..shards.records import Row, body_end, shard_number, shard_sizes, stale_shards
+from ..shards.shard import LABEL_COLUMNS
+from .manifest_writer import IS_LOST, SOURCE_COLUMNS, as_lost, with_results, with_samples
 
 _READERS = 16
 # Each holds a sample in memory, or a whole shard that has no record.

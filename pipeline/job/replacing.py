@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.errors import AvshardsError
+from ...core.storage import Location
 from ...manifests.audit.findings import counted
 from ...manifests.datasets.description import examples
-from ...manifests.errors import AvshardsError
 from ...manifests.scanning import Scan, changed_videos
 from ...manifests.schema import ASSIGNED
-from ...manifests.storage import Location
-from ..shard import SHARDS_FOLDER
+from ..shards.records import Row
+from ..shards.shard import SHARDS_FOLDER
 from .discarding import SET_ASIDE_FOLDER
-from .ledger import IS_LOST, RESULT_COLUMNS, as_pending, with_results
-from .records import Row
+from .manifest_writer import IS_LOST, RESULT_COLUMNS, as_pending, with_results
 
 # Corrections touch a few videos; a wrong source or an absent disk touches most. More than this share is much,
 _MUCH_SHARE = 0.1

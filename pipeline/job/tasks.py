@@ -11,11 +11,11 @@ import numpy as np
 import ray
 from zlib_ng.zlib_ng import crc32
 
-from ...manifests.storage import Location, telling_refusals, with_retries
+from ...core.storage import Location, telling_refusals, with_retries
+from ..cluster.connection import restore_home
 from ..processing_version import PROCESSING_VERSION
 from ..settings import PreprocessSettings
-from .cluster import restore_home
-from .records import Row, commit_shard
+from ..shards.records import Row, commit_shard
 
 _REPORT_DELAY_S = 0.2
 
@@ -86,7 +86,7 @@ def answer() -> None:
 @functools.cache
 def _process_video(cropped: bool, device: str) -> Callable[..., Any]:
     """Loads all that takes seconds, so that neither its time nor its failure is put down to a video."""
-    from ..mel import log_mel
+    from ..media.mel import log_mel
     from ..video import process_video, set_up_worker
 
     set_up_worker()

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..faces.boxes import centres
-from ..picture import Picture
-from ..sample_writer import EncodedTrack, FaceState
+from ..media.picture import Picture
+from ..shards.sample_writer import EncodedTrack, FaceState
 from .augmenters import augmented, displacement
 from .distractors import distracted
 from .plan import Plan

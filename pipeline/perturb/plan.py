@@ -7,7 +7,7 @@ import random
 from dataclasses import dataclass
 from typing import Any
 
-from ...manifests.errors import AvshardsError
+from ...core.errors import AvshardsError
 
 MIX = "dfdc"
 AUGMENTER_SHARE, DISTRACTOR_SHARE = 0.7, 0.3

@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..encoding import write_video
+from ..media.encoding import write_video
 from ..settings import PreprocessSettings
 from .faces import MOUTH_Y, Person, backdrop, draw_face
 from .voices import Voice, speak

@@ -10,8 +10,8 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv
 
-from ...manifests.errors import AvshardsError
-from ...manifests.storage import Location
+from ...core.errors import AvshardsError
+from ...core.storage import Location
 from .clips import Clip, write_clip
 from .faces import Person
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from avshards.manifests.errors import AvshardsError
+from avshards.core.errors import AvshardsError
 from avshards.training import clip_loader
 from support.addons import install_unsuitable
 from support.runs import FLAGS, labelled_videos, write_labelled

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from avshards.pipeline import PreprocessSettings
-from avshards.pipeline.sample_reader import read_packed
+from avshards.pipeline.shards.sample_reader import read_packed
 
 
 @pytest.mark.gpu
 def test_mtcnn_finds_the_boxes_that_it_finds_on_a_cpu(tmp_path):
     pytest.importorskip("av")
-    from avshards.pipeline.encoding import write_video
+    from avshards.pipeline.media.encoding import write_video
     from avshards.pipeline.video import process_video
     from support.scenes import talking
 

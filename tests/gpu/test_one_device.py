@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from avshards.training import ComputeSettings, DeviceSettings, Simba, clip_loader, evaluate, train
+from avshards.training.fit.step import Stepper
 from avshards.training.ranks import Rank
-from avshards.training.step import Stepper
 from support.on_ranks import SCORING
 from support.runs import CLIPS, small, write_labelled
 from support.steps import assert_close_steps, take_steps

@@ -2,10 +2,10 @@ import os
 
 import pytest
 
+from avshards.core.storage import Location
 from avshards.manifests import ScanSettings, audit_manifest, read_manifest, scan, scan_source
 from avshards.manifests.people import people_of
 from avshards.manifests.schema import with_columns
-from avshards.manifests.storage import Location
 from avshards.manifests.store import write_manifest
 from support.casts import pairs, video, write_scanned
 

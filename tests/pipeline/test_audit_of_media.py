@@ -15,7 +15,7 @@ import pytest
 from avshards.manifests import audit_manifest
 from avshards.manifests.schema import manifest_from_rows
 from avshards.pipeline import PreprocessSettings
-from avshards.pipeline.encoding import write_video
+from avshards.pipeline.media.encoding import write_video
 from avshards.pipeline.video import process_video
 from support.caches import numbered_frames, write_cache
 

@@ -22,7 +22,7 @@ from avshards.manifests import split_fingerprint
 from avshards.pipeline import open_cache
 from avshards.pipeline.toy.dataset import generate_dataset
 from avshards.training import evaluate, load_run
-from avshards.training.step import Stepper
+from avshards.training.fit.step import Stepper
 
 NAME = f"avshards-{version('avshards')}"
 # Records hold absolute paths, so the folder is one that says nothing of the machine.

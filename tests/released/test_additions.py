@@ -11,13 +11,13 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from avshards.core.digests import digest_of
+from avshards.core.settings import former_values
+from avshards.core.storage import Location
 from avshards.manifests import AvshardsError, ScanSettings
 from avshards.manifests.schema import ADDED_COLUMNS, SCHEMA
-from avshards.manifests.settings import former_values
-from avshards.manifests.storage import Location
 from avshards.pipeline import PreprocessSettings, open_cache
 from avshards.training import ClipSettings, EvaluationSettings, TrainSettings
-from avshards.training.digests import digest_of
 from support.archives import ARCHIVES, TRAINING, unpack, written
 
 ROOT = Path(__file__).parents[2]

@@ -2,7 +2,7 @@
 
 import sys
 
-from avshards.pipeline import mel
+from avshards.pipeline.media import mel
 
 
 def install_unsuitable(name, folder, monkeypatch, *, tag="cu92"):

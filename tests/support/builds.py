@@ -9,12 +9,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from avshards.manifests.storage import Location
+from avshards.core.hashing import content_hash
+from avshards.core.storage import Location
 from avshards.manifests.store import read_manifest
-from avshards.pipeline.hashing import content_hash
 from avshards.pipeline.job.build import preprocess
 from avshards.pipeline.job.settings import JobSettings
-from avshards.pipeline.sample_writer import EncodedTrack, EncodedVideo, pack_sample
+from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, pack_sample
 from support.confinement import bare_environment
 
 # So large that Ray keeps a sample on the node that made it.

@@ -5,14 +5,14 @@ from dataclasses import asdict
 
 import numpy as np
 
+from avshards.core.storage import Location
 from avshards.manifests.schema import key_for, manifest_from_rows
-from avshards.manifests.storage import Location
 from avshards.manifests.store import CacheRecord, write_manifest, write_record
-from avshards.pipeline.images import SUFFIXES, encode_image
-from avshards.pipeline.mel import log_mel
-from avshards.pipeline.sample_writer import EncodedTrack, EncodedVideo, FaceState, pack_sample
+from avshards.pipeline.media.mel import log_mel
 from avshards.pipeline.settings import PreprocessSettings
-from avshards.pipeline.shard import SHARDS_FOLDER, write_shard
+from avshards.pipeline.shards.images import SUFFIXES, encode_image
+from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, FaceState, pack_sample
+from avshards.pipeline.shards.shard import SHARDS_FOLDER, write_shard
 
 
 def numbered_frames(count, size):

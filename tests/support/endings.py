@@ -10,13 +10,13 @@ from pathlib import Path
 
 import psutil
 
-from avshards.pipeline.job.processes import family_of
+from avshards.pipeline.cluster.processes import family_of
 from support.confinement import bare_environment
 
 # A private Ray, which lasts until its input is closed.
 _HEAD = """
 import json, os, sys
-from avshards.pipeline.job.cluster import ray_session
+from avshards.pipeline.cluster.connection import ray_session
 
 with ray_session(workers=int(sys.argv[1])):
     settings = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}

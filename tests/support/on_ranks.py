@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 from unittest.mock import patch
 
-from avshards.manifests.errors import AvshardsError
+from avshards.core.errors import AvshardsError
 from avshards.training import EvaluationSettings, evaluate, train
-from avshards.training.step import Stepper
+from avshards.training.fit.step import Stepper
 
 from .runs import CLIPS, CPU, small
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from avshards.pipeline.encoding import write_video
+from avshards.pipeline.media.encoding import write_video
 from avshards.pipeline.toy.voices import Voice, speak
 
 from .scenes import process, scene

@@ -7,8 +7,8 @@ import av
 import numpy as np
 
 from avshards.pipeline import PreprocessSettings
-from avshards.pipeline.sample_reader import SampleReader, read_packed
-from avshards.pipeline.sample_writer import FaceState
+from avshards.pipeline.shards.sample_reader import SampleReader, read_packed
+from avshards.pipeline.shards.sample_writer import FaceState
 from avshards.pipeline.toy.faces import Person, backdrop, draw_face
 from avshards.pipeline.video import process_video
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from avshards.training import ComputeSettings, Simba
-from avshards.training.step import Stepper
+from avshards.training.fit.step import Stepper
 
 from .runs import small
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from avshards.manifests.errors import AvshardsError
-from avshards.training import ComputeSettings, devices, evaluate, predict, step, train
+from avshards.core.errors import AvshardsError
+from avshards.training import ComputeSettings, devices, evaluate, predict, train
+from avshards.training.fit import step
 from support.runs import CLIPS, CPU, small
 
 GPU = torch.device("cuda", 0)

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from avshards.manifests.errors import AvshardsError
+from avshards.core.errors import AvshardsError
 from avshards.training import DeviceSettings, evaluate, load_run, train
+from avshards.training.fit.step import Stepper
 from avshards.training.ranks import Rank, run_on_ranks
-from avshards.training.step import Stepper
 from support.on_ranks import SCORING, fail_on_the_last, train_and_score
 from support.runs import CLIPS, CPU, FLAGS, assert_same_run, people, small, write_labelled
 from support.steps import assert_close_steps, take_steps
@@ -112,7 +112,7 @@ def test_the_command_gives_the_same_run_whoever_starts_the_ranks(uneven, unbroke
 
 @pytest.mark.slow
 def test_ray_train_gives_the_same_run(uneven, unbroken, tmp_path, capsys):
-    from avshards.pipeline.job.cluster import ray_session
+    from avshards.pipeline.cluster.connection import ray_session
 
     def fit(name, ranks):
         compute = replace(CPU, cpu_ranks=ranks, address="auto")

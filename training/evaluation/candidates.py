@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...manifests.errors import AvshardsError
+from ...core.errors import AvshardsError
 from ...manifests.people import people_of
 from ...manifests.protocols import manipulations, select
 from .settings import EvaluationSettings

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
-from ...manifests.storage import Location
+from ...core.storage import Location
 from .metrics import FALSE_POSITIVE_WEIGHT
 
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...manifests.errors import AvshardsError
-from ...manifests.storage import Location, Place
+from ...core.errors import AvshardsError
+from ...core.storage import Location, Place
 from .candidates import Candidates
 from .metrics import FIGURES, measure, weighted_curve
 from .settings import EvaluationSettings

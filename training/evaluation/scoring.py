@@ -13,8 +13,8 @@ import torch
 from ..loader.batches import Batch
 from ..loader.settings import ClipSettings
 from ..runs import RunRecord
+from ..simba.device import INPUTS, model_inputs, place_model
 from ..simba.model import Simba, class_probabilities
-from ..simba.placement import INPUTS, model_inputs, place_model
 from .settings import ScoreSettings
 
 SCORE_COLUMNS = pa.schema(

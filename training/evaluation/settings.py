@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...manifests.errors import AvshardsError
-from ...manifests.settings import Given, check_settings, setting
+from ...core.errors import AvshardsError
+from ...core.settings import Given, check_settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from ...pipeline.mel import HOP, N_MELS, SILENT_MEL
+from ...pipeline.media.mel import HOP, N_MELS, SILENT_MEL
 from .rates import AudioFormat
 from .settings import ClipSettings
 from .windows import Window

@@ -13,15 +13,15 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 
-from ...manifests.errors import AvshardsError
-from ...manifests.settings import refuse_unknown
-from ...manifests.storage import Location, Place
-from ...pipeline.cache import Cache, open_cache
-from ...pipeline.sample_reader import SampleReader
+from ...core.errors import AvshardsError
+from ...core.settings import refuse_unknown
+from ...core.storage import Location, Place
+from ...pipeline.shards.cache import Cache, open_cache
+from ...pipeline.shards.sample_reader import SampleReader
 from .batches import Batch, VideoMemory, collate, pinned, usual_columns
+from .clip_starts import Row, jittered_start, stretch_of
 from .fetching import Fetcher, run_ahead
 from .order import balanced_order, share_of, step_ends
-from .placement import Row, jittered_start, stretch_of
 from .rates import AudioFormat, choose_audio_format
 from .selection import Selection, refuse_empty, select_videos
 from .settings import ClipSettings, Delivery

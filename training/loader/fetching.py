@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...manifests.errors import AvshardsError
-from ...manifests.storage import Location, with_retries
-from ...pipeline.cache import Cache
-from ...pipeline.following import FOLLOWED_COLUMNS, SampleFollower
-from ...pipeline.sample_reader import DamagedSampleError, SampleReader
+from ...core.errors import AvshardsError
+from ...core.storage import Location, with_retries
+from ...pipeline.shards.cache import Cache
+from ...pipeline.shards.following import FOLLOWED_COLUMNS, SampleFollower
+from ...pipeline.shards.sample_reader import DamagedSampleError, SampleReader
+from .clip_starts import Row
 from .cores import Cores
-from .placement import Row
 from .selection import Selection
 from .windows import WINDOW_COLUMNS
 

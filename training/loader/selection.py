@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...manifests.errors import AvshardsError
+from ...core.errors import AvshardsError
 from ...manifests.protocols import select
 from ...manifests.schema import SCHEMA, SPLITS
+from ...manifests.seen import Exposure, seen_keys
 from ...manifests.splits.record import split_fingerprint
-from ...pipeline.cache import Cache
-from ..exposure import Exposure, seen_keys
+from ...pipeline.shards.cache import Cache
 from .settings import ClipSettings
 
 HELD_OUT_ELSEWHERE = "held_out_elsewhere"

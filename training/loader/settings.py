@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ...manifests.errors import AvshardsError
-from ...manifests.settings import check_settings, setting
+from ...core.errors import AvshardsError
+from ...core.settings import check_settings, setting
 
 LOWEST_RATE, HIGHEST_RATE = 4000, 192000
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import scipy.fft
 
-from ...pipeline.mel import HOP, N_MELS, SILENT_MEL, log_mel
-from ...pipeline.sample_reader import SampleReader
-from ...pipeline.torch_addons import load_addon
-from .placement import Row, Stretch
+from ...core.torch_addons import load_addon
+from ...pipeline.media.mel import HOP, N_MELS, SILENT_MEL, log_mel
+from ...pipeline.shards.sample_reader import SampleReader
+from .clip_starts import Row, Stretch
 from .rates import AudioFormat
 
 # Read on either side of a resampled span, so that the ringing at the cut has died down within it.

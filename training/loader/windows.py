@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ...pipeline.sample_reader import SampleReader
-from .placement import Row, Stretch, clip_starts, jittered_start, stretch_of
+from ...pipeline.shards.sample_reader import SampleReader
+from .clip_starts import Row, Stretch, clip_starts, jittered_start, stretch_of
 from .rates import AudioFormat
 from .settings import ClipSettings
 from .sound import ClipSound, cut_sound

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...pipeline.mel import N_MELS
+from ...pipeline.media.mel import N_MELS
 
 HEADS = 8
 LAYERS = 2

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from ...manifests.errors import AvshardsError
-from ...pipeline.weights import NotTensorsError, read_tensors
+from ...core.errors import AvshardsError
+from ...core.weights import NotTensorsError, read_tensors
 from .video import R2Plus1D
 
 KINETICS_URL = "https://download.pytorch.org/models/r2plus1d_18-91a641e6.pth"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...manifests.settings import changed_values, former_values
+from ...core.settings import changed_values, former_values
 from ..evaluation.settings import EvaluationSettings
 from ..loader.settings import ClipSettings
 from ..settings import TrainSettings

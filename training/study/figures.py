@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ...core.storage import Location
 from ...manifests.protocols import REAL
-from ...manifests.storage import Location
 from .grid import Scoring, Trial
 from .recipe import Layout
 from .results import CHANGE, WITHIN, Grid, row_name

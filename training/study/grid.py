@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...manifests.errors import AvshardsError
+from ...core.digests import digest_of
+from ...core.errors import AvshardsError
+from ...core.settings import Given, defining_values, settings_from
+from ...core.storage import Location
 from ...manifests.protocols import list_protocols, select
 from ...manifests.schema import ADDED_COLUMNS, without_added_columns
-from ...manifests.settings import Given, defining_values, settings_from
 from ...manifests.splits.record import split_policy
-from ...manifests.storage import Location
 from ...manifests.store import read_manifest, read_record
 from ...pipeline.settings import PreprocessSettings
-from ..digests import digest_of
 from ..evaluation.settings import EvaluationSettings
 from ..loader.rates import choose_audio_format
 from ..loader.settings import ClipSettings

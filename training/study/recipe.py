@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from ...manifests.errors import AvshardsError
-from ...manifests.settings import Given, check_settings, read_toml, refuse_unknown
+from ...core.errors import AvshardsError
+from ...core.settings import Given, check_settings, read_toml, refuse_unknown
 from ..evaluation.settings import EvaluationSettings, check_given_clips
 from ..loader.settings import ClipSettings
 from ..settings import TrainSettings

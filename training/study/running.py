@@ -3,8 +3,8 @@
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 
-from ...manifests.errors import AvshardsError
-from ...manifests.storage import Location
+from ...core.errors import AvshardsError
+from ...core.storage import Location
 from ..settings import ComputeSettings
 from .grid import Trial
 
@@ -22,7 +22,7 @@ def run_here(trials: Sequence[Trial], compute: ComputeSettings, *, progress: boo
 
 def run_on_cluster(trials: Sequence[Trial], compute: ComputeSettings, *, witness: Location) -> Generator[Outcome]:
     """Each trial is a task with all its ranks on one node. `witness` is a file that the driver has just written."""
-    from ...pipeline.job.cluster import ray_session
+    from ...pipeline.cluster.connection import ray_session
 
     with ray_session(compute.address):
         import ray
@@ -70,8 +70,8 @@ def _attempt_on_node(trials: list[Trial], compute: ComputeSettings, witness: Loc
 
 def _attempt(trial: Trial, compute: ComputeSettings, *, progress: bool) -> str | None:
     """One protocol that cannot be trained does not cost the others their night."""
-    from ..evaluation.of_run import evaluate
-    from ..trainer import train
+    from ..evaluation.evaluate_run import evaluate
+    from ..fit.trainer import train
 
     try:
         run = train(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...manifests.settings import check_settings, setting
+from ...core.settings import check_settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)

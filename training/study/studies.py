@@ -9,13 +9,13 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...manifests.errors import AvshardsError
-from ...manifests.lock import writer_lock
-from ...manifests.settings import Given, changed_values
-from ...manifests.storage import Location, Place
+from ...core.errors import AvshardsError
+from ...core.lock import writer_lock
+from ...core.settings import Given, changed_values
+from ...core.storage import Location, Place
+from ...core.torch_addons import check_addon
 from ...manifests.store import RECORD_FILE
-from ...pipeline.job.cluster import cluster_address
-from ...pipeline.torch_addons import check_addon
+from ...pipeline.cluster.connection import cluster_address
 from ..loader.settings import ClipSettings
 from ..settings import ComputeSettings, TrainSettings
 from .grid import Trial, plan_trials

@@ -1,0 +1,146 @@
+"""One writer per cache, on a local disk, a shared disk or S3.
+
+A writer leaves a lease in the cache and then looks for others', so of two that start together at least one sees the
+other. Whether a lease's holder lives is told at once by a kernel lock where it ran on this machine, and otherwise by
+watching it renew the lease. No two clocks are compared, and no lease outlives its holder.
+"""
+
+import fcntl
+import json
+import logging
+import os
+import socket
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from pyarrow import fs
+
+from ..manifests.store import RECORD_FILE, read_record
+from .errors import AvshardsError
+from .partial_files import remove_partial_files
+from .storage import Location, Place
+
+RENEW_S = 5.0
+EXPIRY_S = 30.0
+_PREFIX = ".writer-"
+# What systems leave in a folder that nobody has used.
+_LITTER = (_PREFIX, f".{_PREFIX}", f".{RECORD_FILE}.", ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", ".nfs")
+
+logger = logging.getLogger(__name__)
+
+
+class Lease:
+    def __init__(self, cache: Location) -> None:
+        self.file = cache / f"{_PREFIX}{uuid.uuid4().hex}.json"
+        self._lost = False
+
+    def check(self) -> None:
+        """Raise if this process stood still for so long that another writer took over."""
+        if self._lost:
+            raise AvshardsError(f"Another writer has taken over {self.file.parent}, so this one stops.")
+
+    def write(self) -> None:
+        holder = {"host": socket.gethostname(), "pid": os.getpid(), "renewal": uuid.uuid4().hex}
+        self.file.write_bytes(json.dumps(holder).encode())
+
+    def renew_until(self, released: threading.Event) -> None:
+        while not self._lost and not released.wait(RENEW_S):
+            with suppress(OSError):  # the writer itself reports storage that stays down
+                self._lost = not self.file.exists()
+                if not self._lost:
+                    self.write()
+
+
+@contextmanager
+def writer_lock(cache: Place, *, is_cache: bool = True) -> Iterator[Lease]:
+    """Hold the right to write `cache`, which is a cache already, an empty folder or absent.
+
+    With `is_cache=False`, any folder can be locked. What an earlier writer left half-written in it is cleared.
+    """
+    location = Location.of(cache)
+    if is_cache:
+        _refuse_foreign(location)
+    with ExitStack() as cleanup:
+        if not location.is_s3 and not location.exists():
+            Path(location.path).mkdir(parents=True, exist_ok=True)
+            cleanup.callback(_remove_if_empty, Path(location.path))
+        lease = Lease(location)
+        cleanup.callback(_remove, lease.file)
+        witness = cleanup.enter_context(_witness(lease.file).open("w"))
+        with suppress(OSError):  # some network file systems have no locks; renewal covers them
+            fcntl.flock(witness, fcntl.LOCK_EX)
+        lease.write()
+
+        released = threading.Event()
+        renewer = threading.Thread(target=lease.renew_until, args=(released,), daemon=True)
+        renewer.start()
+        cleanup.callback(renewer.join)
+        cleanup.callback(released.set)
+
+        for entry in location.list():
+            if entry.base_name.startswith(_PREFIX) and entry.extension == "json" and entry.path != lease.file.path:
+                _displace(location / entry.base_name)
+        remove_partial_files(location)
+        yield lease
+
+
+def _refuse_foreign(location: Location) -> None:
+    if location.info().type == fs.FileType.File:
+        raise AvshardsError(f"{location} is a file; a cache is a folder.")
+    names = sorted(entry.base_name for entry in location.list() if not entry.base_name.startswith(_LITTER))
+    if RECORD_FILE in names:
+        read_record(location)
+    elif names:
+        raise AvshardsError(
+            f"{location} is not a cache and holds something else ({names[0]!r}); give an empty or a new folder."
+        )
+
+
+def _displace(lease: Location) -> None:
+    """Remove another writer's lease, or raise if that writer lives."""
+    with suppress(FileNotFoundError):
+        content = lease.read_bytes()
+        holder = json.loads(content)
+        name = f"process {holder['pid']} on {holder['host']}"
+        alive = _holds_witness(lease, same_host=holder["host"] == socket.gethostname())
+        if alive is None:
+            logger.warning("Waiting up to %.0f s to see whether %s still writes %s.", EXPIRY_S, name, lease.parent)
+            deadline = time.monotonic() + EXPIRY_S
+            while not (alive := lease.read_bytes() != content) and time.monotonic() < deadline:
+                time.sleep(RENEW_S / 10)
+        if alive:
+            raise AvshardsError(f"{lease.parent} has another writer, {name}; wait for it to end, or stop it.")
+    _remove(lease)
+
+
+def _witness(lease: Location) -> Path:
+    """The local file on which a lease's holder keeps a kernel lock."""
+    return (Path(tempfile.gettempdir(), lease.name) if lease.is_s3 else Path(lease.path)).with_suffix(".lock")
+
+
+def _holds_witness(lease: Location, *, same_host: bool) -> bool | None:
+    """None where the kernel cannot tell: a shared disk may keep each machine's locks apart."""
+    try:
+        with _witness(lease).open("r+") as witness:
+            fcntl.flock(witness, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return None
+    return False if same_host else None
+
+
+def _remove(lease: Location) -> None:
+    with suppress(OSError):  # a lease left behind expires
+        lease.delete()
+        _witness(lease).unlink()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

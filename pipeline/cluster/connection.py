@@ -1,0 +1,125 @@
+"""Giving a job its Ray: the session that is open, a cluster to join, or one that starts on this machine."""
+
+import logging
+import os
+import re
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from ...core.errors import AvshardsError
+from .embedded import embedded_ray, has_stopped
+from .endings import interruptions_held
+from .privacy import private_environment, private_head, restore_home, variables
+
+__all__ = [
+    "cluster_address",
+    "has_stopped",
+    "private_environment",
+    "private_head",
+    "ray_session",
+    "restore_home",
+    "will_join_cluster",
+]
+
+# How Ray's paragraphs about a lost worker or node begin. It prints them whatever `log_to_driver` says, and the job
+# accounts for each loss itself.
+_NOTICES_OF_LOSS = (
+    "A worker died or was killed",
+    r"\d+ Workers \(tasks / actors\) killed due to memory pressure",
+    "The node with node id: .* has been marked dead",
+    "Raylet is terminated",
+)
+# Ray reads these when it is imported. The user's own values win.
+_IMPORT_DEFAULTS = {
+    "RAY_DEDUP_LOGS_SKIP_REGEX": "|".join(_NOTICES_OF_LOSS),
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder
+    # Its handler for crashes takes SIGTERM for one, and on shutdown leaves that signal with no handler at all.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+}
+# Ray's complaint about a mismatch holds this twice: for the cluster, then for this process.
+_VERSIONS = re.compile(r"Ray: (\S+)\s+Python: (\S+)")
+
+
+@contextmanager
+def ray_session(address: str | None = None, *, workers: int | None = None) -> Iterator[None]:
+    """Join the cluster at `address`, or start Ray here with `workers` cores. A session that is open already is used."""
+    with ExitStack() as stack:
+        if not _connected():
+            address = cluster_address(address)
+            _import_ray()
+            with _keeping_sigterm_handler(), warnings.catch_warnings():
+                # Older Rays announce changes to come, about which a user of avshards can do nothing.
+                warnings.filterwarnings("ignore", category=FutureWarning, module=r"ray\.")
+                stack.enter_context(_joined(address) if address else embedded_ray(workers))
+        yield
+
+
+def cluster_address(asked: str | None) -> str | None:
+    """The cluster to join, or None where Ray is to start here. What `ray job submit` started stays on that cluster."""
+    return asked or ("auto" if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None)
+
+
+def will_join_cluster(asked: str | None) -> bool:
+    """Whether `ray_session` would connect this process to a cluster."""
+    return bool(cluster_address(asked)) and not _connected()
+
+
+@contextmanager
+def _keeping_sigterm_handler() -> Iterator[None]:
+    """Undo the handler that a starting Ray installs, which leaves no time to save work, and pass on what it caught."""
+    if threading.current_thread() is not threading.main_thread():  # only that one has handlers
+        yield
+        return
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code == signal.SIGTERM and callable(handler):  # Ray's exits with the signal's number
+            handler(signal.SIGTERM, None)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def _import_ray() -> None:
+    unset = {name: value for name, value in _IMPORT_DEFAULTS.items() if name not in os.environ}
+    with variables(**unset), interruptions_held():  # native modules do not survive an import that is cut short
+        import ray  # noqa: F401
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise AvshardsError(
+            "address must be HOST:PORT or auto, given on a node of the cluster; from elsewhere, use `ray job submit`."
+        )
+    import ray
+
+    try:
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise AvshardsError(f"Cannot join the Ray cluster at {address}: {_why_not_joined(error)}") from error
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _why_not_joined(error: BaseException) -> str:
+    """One line from Ray's many, which keeps the versions where they are the cause."""
+    match _VERSIONS.findall(f"{error}\n{error.__cause__}"):
+        case [(cluster_ray, cluster_python), (our_ray, our_python)]:
+            return (
+                f"it has Ray {cluster_ray} on Python {cluster_python}, and this command has Ray {our_ray} on Python "
+                f"{our_python}. Run it where both are the same as the cluster's, to the last digit."
+            )
+        case _:
+            return str(error).strip().partition("\n")[0]

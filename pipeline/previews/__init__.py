@@ -1,0 +1,1 @@
+"""Pictures of stored samples, for checking them by eye."""

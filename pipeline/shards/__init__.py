@@ -1,0 +1,1 @@
+"""The stored format: writing, reading, checking and exporting samples and their shards."""

@@ -1,0 +1,141 @@
+"""A cache's samples as a webdataset pipeline.
+
+webdataset's own source of shards does not suit a cache. It would read every split to deliver one, deal whole shards and
+so leave ranks unequal, take an address for a pattern or a shell command, and pass over the end of a truncated tar. So
+the source here deals single samples, and hands each to webdataset as a checked tar of its own.
+"""
+
+import functools
+import io
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+import webdataset
+from webdataset.tariterators import group_by_keys, tar_file_expander
+from webdataset.utils import pytorch_worker_info
+
+from ...core.errors import AvshardsError
+from ...core.storage import Location, with_retries
+from ...manifests.schema import STORED
+from .bodies import read_bodies
+from .following import SampleFollower
+from .images import SUFFIXES
+from .sample_writer import tar_framing
+from .shard import LABEL_COLUMNS, SHARDS_FOLDER, TRAILER
+
+_JSON_COLUMNS = (*LABEL_COLUMNS, "split")
+# All that a sample holds. `.decode()` would unpickle some other members, which a stranger's cache might bring.
+_MEMBER_SUFFIXES = tuple(f".{suffix}" for suffix in ("json", "safetensors", "npz", "npy", *SUFFIXES.values()))
+# Any number will do, so long as every rank has the same. torch's seed often differs from rank to rank.
+_DEALING_SEED = 0
+
+
+def stream_samples(
+    cache: Location, rows: pa.Table, *, train: bool, rank: int | None, world_size: int | None
+) -> webdataset.FluidWrapper:
+    """The pipeline of `Cache.webdataset`, over those of the manifest's `rows` that have a sample."""
+    stored = rows.filter(pc.field("status") == "ok").select(["key", *_JSON_COLUMNS, *STORED.names])
+    if not len(stored):
+        raise AvshardsError(f"{cache} has no video to load: {_why_empty(rows)}.")
+    in_order = stored.sort_by([("shard", "ascending"), ("sample_offset", "ascending")])
+    if train:
+        # Shards hold the kinds of video in turn, so dealing them in turn could give a worker nothing but fakes.
+        in_order = in_order.take(np.random.default_rng(_DEALING_SEED).permutation(len(in_order)))
+    source = _RowSource(in_order, train, _given_share(rank, world_size), _share_in_group())
+    return webdataset.FluidWrapper(source).compose(
+        functools.partial(_open_tars, cache=cache, follower=SampleFollower(cache)),
+        functools.partial(tar_file_expander, select_files=_is_plain_member),
+        group_by_keys,
+    )
+
+
+@dataclass(frozen=True)
+class _Share:
+    rank: int
+    world_size: int
+
+
+@dataclass(frozen=True)
+class _RowSource:
+    """The pipeline's first stage: called once a pass in each worker of each rank, it yields that worker's rows."""
+
+    rows: pa.Table
+    train: bool
+    given_share: _Share | None
+    share_when_made: _Share
+
+    def __call__(self) -> Iterator[dict[str, Any]]:
+        positions = np.array(list(webdataset.split_by_worker(self._positions_of_rank())), int)
+        if self.train:
+            # Workers are copies, so an epoch counted here would not advance. torch seeds them anew for each pass.
+            positions = positions[torch.randperm(len(positions)).numpy()]
+        for position in positions:
+            yield from self.rows.slice(position, 1).to_pylist()
+
+    def _positions_of_rank(self) -> np.ndarray:
+        share = self._share()
+        count = len(self.rows)
+        if self.train:  # a rank with fewer steps would leave the others waiting, so the first rows fill the last round
+            count += -count % share.world_size
+        return np.arange(share.rank, count, share.world_size) % len(self.rows)
+
+    def _share(self) -> _Share:
+        """A process group may start after the pipeline is made, and a spawned worker does not inherit it."""
+        if self.given_share:
+            return self.given_share
+        share_now = _share_in_group()
+        return share_now if share_now.world_size > 1 else self.share_when_made
+
+
+def _share_in_group() -> _Share:
+    rank, world_size, _worker, _workers = pytorch_worker_info()
+    return _Share(rank, world_size)
+
+
+def _given_share(rank: int | None, world_size: int | None) -> _Share | None:
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None or not 0 <= rank < world_size:
+        raise AvshardsError(
+            f"rank is {rank} and world_size is {world_size}; give neither, or both with 0 <= rank < world_size."
+        )
+    return _Share(rank, world_size)
+
+
+def _open_tars(
+    rows: Iterable[dict[str, Any]], *, cache: Location, follower: SampleFollower
+) -> Iterator[dict[str, Any]]:
+    """Takes the place of webdataset's `url_opener`."""
+    for row in rows:
+        tar = with_retries(functools.partial(_tar_of, cache, row, follower))
+        yield {"url": str(cache / SHARDS_FOLDER / row["shard"]), "stream": io.BytesIO(tar)}
+
+
+def _tar_of(cache: Location, row: dict[str, Any], follower: SampleFollower) -> bytes:
+    """The sample's body, after labels from the manifest: those in the shard may be older, and have no split."""
+    (body,) = read_bodies(cache, [row], follower)
+    labels = json.dumps({name: row[name] for name in _JSON_COLUMNS}).encode()
+    header, padding = tar_framing(f"{row['key']}.json", len(labels))
+    return b"".join([header, labels, padding, body, TRAILER])
+
+
+def _is_plain_member(name: str) -> bool:
+    return name.endswith(_MEMBER_SUFFIXES)
+
+
+def _why_empty(rows: pa.Table) -> str:
+    if not len(rows):
+        return (
+            "no row of the manifest matches the split, the protocol and the condition; "
+            "see `avshards split` and `avshards protocols`"
+        )
+    statuses = Counter(rows["status"].to_pylist())
+    listed = ", ".join(f"{count} {status}" for status, count in statuses.items())
+    return f"the chosen videos are {listed}; see `avshards preprocess`"

@@ -1,0 +1,153 @@
+"""`predict`: raw videos through the preprocessing, the clips and the scoring that a cache would give them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, cast
+
+import joblib
+import pyarrow as pa
+import torch
+from pyarrow import fs
+from tqdm import tqdm
+
+from ...core.errors import AvshardsError
+from ...core.local_paths import is_utf8, printable
+from ...core.storage import Location, Place
+from ...core.torch_addons import load_addon
+from ...manifests.datasets.listing import NOT_UTF8, list_files
+from ...pipeline.media.decoding import RefusedVideoError, open_container, video_stream
+from ...pipeline.settings import PreprocessSettings
+from ...pipeline.shards.sample_reader import read_packed
+from ...pipeline.video import ProcessedVideo, process_video
+from ..devices import CPU, has_gpu, usable_gpu
+from ..loader.batches import collate
+from ..loader.windows import cut_windows
+from ..runs import Run, RunRecord, load_run
+from .scoring import SCORE_COLUMNS, Scorer, clips_to_score, score_columns, score_videos
+from .settings import PredictSettings
+
+_COLUMNS = pa.schema(
+    [("path", pa.string()), ("status", pa.string()), *SCORE_COLUMNS, ("num_tracks", pa.int32()), ("error", pa.string())]
+)
+# A worker takes as long to start as a few videos take to process.
+_VIDEOS_PER_WORKER = 4
+# Each round's samples wait in memory until they are scored.
+_ROUND_PER_WORKER = 16
+
+
+@dataclass(frozen=True)
+class _Unreadable:
+    """A video, or a folder that may hold some, that cannot even be opened."""
+
+    error: str
+
+
+def predict(
+    run: Place | Run,
+    videos: Place | Sequence[Place],
+    *,
+    settings: PredictSettings | None = None,
+    progress: bool = False,
+) -> pa.Table:
+    """A row for each video, given as files or folders. One that cannot be scored has a `status` and an `error`."""
+    load_addon("torchaudio")  # or every video with sound would fail, as if the fault were its own
+    run = load_run(run)
+    settings = settings or PredictSettings()
+    files = dict(_find([videos] if isinstance(videos, str | os.PathLike | Location) else videos))
+    device = usable_gpu() if settings.gpu and has_gpu() else CPU
+    scorer = Scorer(run.load_model(), device)
+    processed = _process_all(list(files.values()), run.record, settings)
+    shown = tqdm(processed, "Videos", len(files), leave=False, disable=None if progress else True)
+    rows = [
+        video.row | {"path": name} | _score(video, run.record, settings, scorer)
+        for name, video in zip(files, shown, strict=True)
+    ]
+    return pa.Table.from_pylist(rows, _COLUMNS)
+
+
+def _find(places: Sequence[Place]) -> Iterator[tuple[str, Location | _Unreadable]]:
+    """Each file, and its name as the caller would write it."""
+    for place in places:
+        name = str(place)
+        if not is_utf8(name):
+            yield printable(name), _Unreadable(NOT_UTF8)
+            continue
+        location = Location.of(place)
+        try:
+            kind = location.info().type
+        except PermissionError:
+            kind = fs.FileType.File  # its row will say so
+        if kind == fs.FileType.NotFound:
+            raise AvshardsError(f"{name} does not exist; give video files, or folders of them.")
+        if kind != fs.FileType.Directory:
+            yield name, location
+            continue
+
+        listing = list_files(location)
+        if not (listing.videos or listing.left_out):
+            raise AvshardsError(f"{name} holds no videos; to score a cache, use `avshards evaluate RUN CACHE`.")
+        folder = name.rstrip("/")
+        for path in listing.videos:
+            yield f"{folder}/{path}", location / path
+        for path, error in listing.left_out.items():
+            yield f"{folder}/{printable(path)}", _Unreadable(error)
+
+
+def _process_all(
+    files: list[Location | _Unreadable], record: RunRecord, settings: PredictSettings
+) -> Iterator[ProcessedVideo]:
+    # Perturbations belong to a robustness set, not to the way that a model sees a video.
+    preprocessing = replace(record.preprocessing, perturb=None)
+    largest_px = record.largest_source_px if preprocessing.cropped and settings.cropped is None else None
+    if settings.cropped is not None:
+        preprocessing = replace(preprocessing, cropped=settings.cropped)
+    workers = settings.workers or max(1, min(joblib.cpu_count(), len(files) // _VIDEOS_PER_WORKER))
+    size = 1 if workers == 1 else workers * _ROUND_PER_WORKER
+    with joblib.Parallel(workers, batch_size=1) as parallel:
+        for start in range(0, len(files), size):
+            yield from parallel(
+                joblib.delayed(_process)(file, preprocessing, largest_px) for file in files[start : start + size]
+            )
+
+
+def _process(
+    location: Location | _Unreadable, settings: PreprocessSettings, largest_crop_px: int | None
+) -> ProcessedVideo:
+    """A video with a side above `largest_crop_px` is no face crop, although those of the training cache were."""
+    if isinstance(location, _Unreadable):
+        return ProcessedVideo({"status": "unreadable", "error": location.error}, None)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as in `preprocess`, so that the detector's sums round the same way
+    try:
+        with location.open() as opened:
+            file = cast(BinaryIO, opened)
+            if largest_crop_px and _longer_side(file) > largest_crop_px:
+                settings = replace(settings, cropped=False)
+            return process_video(file, key="video", settings=settings)
+    except Exception as error:  # one video must not cost the others their scores
+        status = "unreadable" if isinstance(error, OSError) else "crashed"
+        return ProcessedVideo({"status": status, "error": " ".join(f"{type(error).__name__}: {error}".split())}, None)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _longer_side(file: BinaryIO) -> int:
+    try:
+        with open_container(file) as container:
+            stream = video_stream(container)
+            return max(stream.width, stream.height)
+    except RefusedVideoError:
+        return 0  # `process_video` says why
+
+
+def _score(video: ProcessedVideo, record: RunRecord, settings: PredictSettings, scorer: Scorer) -> dict[str, Any]:
+    if video.sample is None:
+        return {}
+    reader = read_packed(video.row["content_hash"], video.sample, crop_size=record.preprocessing.crop_size)
+    row = {"sample_rate": None} | video.row  # a video without sound has no such columns
+    scored = []
+    for trimmed in (False, True):
+        windows = cut_windows(reader, row, clips_to_score(record, settings, trimmed=trimmed), record.audio)
+        scored.append(score_videos(scorer.score(collate(windows)), settings)[reader.key])
+    return score_columns(*scored)
