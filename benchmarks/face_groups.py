@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from sklearn.metrics import pair_confusion_matrix
 
 from avshards.cli.terminal import print_table
-from avshards.manifests.splits.people_matrix import positions
+from avshards.core.arrays import positions
 from avshards.pipeline import open_cache
 from avshards.pipeline.people import network
 from avshards.pipeline.people.clustering import cluster

@@ -11,11 +11,11 @@ import numpy as np
 from avshards.cli.terminal import print_table
 from avshards.core.storage import Location
 from avshards.manifests import scan
+from avshards.manifests.results import with_results
 from avshards.manifests.schema import MEASURED, with_columns
 from avshards.manifests.splits.assign import extend_split
 from avshards.manifests.store import read_record, write_manifest, write_record
 from avshards.pipeline import PreprocessSettings, verify
-from avshards.pipeline.job.manifest_writer import with_results
 from avshards.pipeline.shards.records import commit_shard, shard_name
 from avshards.pipeline.shards.shard import LABEL_COLUMNS
 from tests.support.measurements import measured_manifest

@@ -66,7 +66,7 @@ def evaluate(
 
 
 def print_evaluation(evaluation: "Evaluation") -> None:
-    from ..training.evaluation.candidates import listed
+    from ..core.text import listed
 
     left_out = f"; left out: {listed(evaluation.left_out)}" if evaluation.left_out else ""
     print(

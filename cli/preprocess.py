@@ -63,7 +63,7 @@ def preprocess(
 
 
 def print_summary(summary: "Summary") -> None:
-    from ..manifests.audit.findings import counted
+    from ..core.text import counted
     from .terminal import format_bytes, print_table
 
     if summary.processed:

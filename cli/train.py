@@ -20,7 +20,7 @@ def train(
     compute: ComputeSettings,
 ) -> None:
     """Train SIMBA, by default with the paper's recipe. Running it again resumes, with the run's own settings."""
-    from ..training.evaluation.candidates import listed
+    from ..core.text import listed
     from ..training.fit import trainer
     from ..training.ranks import leads_here
 

@@ -7,7 +7,7 @@ from .options import CacheArgument
 
 def verify(cache: CacheArgument) -> None:
     """Check every shard, and mark damaged videos so that `preprocess` rebuilds just those. Exits with 1 on damage."""
-    from ..manifests.audit.findings import counted
+    from ..core.text import counted
     from ..pipeline.shards import verification
     from .terminal import format_bytes, print_table
 

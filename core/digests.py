@@ -2,10 +2,16 @@
 
 import dataclasses
 import hashlib
+from typing import Any
 
 import pyarrow as pa
 
 from .settings import defining_values
+
+
+def content_hash(file: Any) -> str:
+    """The manifest's `content_hash`: of a binary file's bytes, from its present position."""
+    return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def digest_of(*parts: object) -> str:

@@ -18,9 +18,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from pyarrow import fs
-
-from ..manifests.store import RECORD_FILE, read_record
 from .errors import AvshardsError
 from .partial_files import remove_partial_files
 from .storage import Location, Place
@@ -28,8 +25,8 @@ from .storage import Location, Place
 RENEW_S = 5.0
 EXPIRY_S = 30.0
 _PREFIX = ".writer-"
-# What systems leave in a folder that nobody has used.
-_LITTER = (_PREFIX, f".{_PREFIX}", f".{RECORD_FILE}.", ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", ".nfs")
+# A lease, and one that is being written.
+LEASE_PREFIXES = (_PREFIX, f".{_PREFIX}")
 
 logger = logging.getLogger(__name__)
 
@@ -57,14 +54,9 @@ class Lease:
 
 
 @contextmanager
-def writer_lock(cache: Place, *, is_cache: bool = True) -> Iterator[Lease]:
-    """Hold the right to write `cache`, which is a cache already, an empty folder or absent.
-
-    With `is_cache=False`, any folder can be locked. What an earlier writer left half-written in it is cleared.
-    """
-    location = Location.of(cache)
-    if is_cache:
-        _refuse_foreign(location)
+def writer_lock(folder: Place) -> Iterator[Lease]:
+    """Hold the right to write `folder`. What an earlier writer left half-written in it is cleared."""
+    location = Location.of(folder)
     with ExitStack() as cleanup:
         if not location.is_s3 and not location.exists():
             Path(location.path).mkdir(parents=True, exist_ok=True)
@@ -87,18 +79,6 @@ def writer_lock(cache: Place, *, is_cache: bool = True) -> Iterator[Lease]:
                 _displace(location / entry.base_name)
         remove_partial_files(location)
         yield lease
-
-
-def _refuse_foreign(location: Location) -> None:
-    if location.info().type == fs.FileType.File:
-        raise AvshardsError(f"{location} is a file; a cache is a folder.")
-    names = sorted(entry.base_name for entry in location.list() if not entry.base_name.startswith(_LITTER))
-    if RECORD_FILE in names:
-        read_record(location)
-    elif names:
-        raise AvshardsError(
-            f"{location} is not a cache and holds something else ({names[0]!r}); give an empty or a new folder."
-        )
 
 
 def _displace(lease: Location) -> None:

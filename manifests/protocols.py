@@ -9,11 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..core.errors import AvshardsError
-from .schema import SPLITS, UNUSED
+from .schema import SPLITS, UNUSED, USABLE_STATUSES
 
 REAL = "real"
-# The statuses of videos that are processed or may yet be. The others have failed.
-MAY_BE_USED = ["ok", "pending", "missing"]
 # FakeAVCeleb's leave-one-out of Feng et al. (2023): name, method and audio label. Other fakes are never used.
 ESTABLISHED = {
     "rtvc": ("rtvc", True),
@@ -81,7 +79,7 @@ def list_protocols(manifest: pa.Table) -> list[Protocol]:
 def count_protocols(manifest: pa.Table) -> dict[Protocol, tuple[int, ...]]:
     """Each protocol's videos in train, val and test, and its fakes in test. Videos that failed do not count."""
     columns = ["label", "method", "audio_fake", "split"]
-    usable = manifest.select(columns).filter(_is_in(manifest["status"], MAY_BE_USED))
+    usable = manifest.select(columns).filter(_is_in(manifest["status"], USABLE_STATUSES))
     kinds = usable.group_by(columns).aggregate([([], "count_all")])
     cells = [_is_in(kinds["split"], [split]) for split in SPLITS]
     counts = np.array([*cells, cells[-1] & _is_in(kinds["label"], ["fake"])]) * kinds["count_all"].to_numpy()
@@ -137,5 +135,5 @@ def _kinds_of_fake(manifest: pa.Table) -> list[dict[str, Any]]:
     ]
 
 
-def _is_in(column: pa.ChunkedArray, values: list[str]) -> np.ndarray:
+def _is_in(column: pa.ChunkedArray, values: Sequence[str]) -> np.ndarray:
     return pc.is_in(column, pa.array(values, pa.string())).to_numpy(zero_copy_only=False)

@@ -10,20 +10,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import fs
 
+from ..core.arrays import is_true
 from ..core.errors import AvshardsError
-from ..core.lock import writer_lock
 from ..core.settings import Given, differences, settings_from
 from ..core.storage import Location, Place
+from ..core.text import examples
 from .datasets import folder, video_list
-from .datasets.description import Description, examples
+from .datasets.description import Description
 from .datasets.listing import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Listing, find_files, list_files
 from .datasets.recognition import ADAPTERS, datasets_in, recognise
 from .datasets.settings import ScanSettings
 from .people import with_source_folders
 from .schema import DESCRIBED, MEASURED, STORED, UNUSED, conform, key_for, with_columns
 from .splits.assign import extend_split
-from .splits.people_matrix import is_true
-from .store import MANIFEST_FILE, RECORD_FILE, CacheRecord, read_manifest, read_record, write_manifest, write_record
+from .store import (
+    CACHE_FILE,
+    MANIFEST_FILE,
+    CacheRecord,
+    cache_lock,
+    read_manifest,
+    read_record,
+    write_manifest,
+    write_record,
+)
 from .unrecorded_settings import infer_scan_settings
 
 
@@ -45,7 +54,7 @@ def scan(source: Place, cache: Place, settings: ScanSettings | Given[ScanSetting
     """
     location = Location.of(cache)
     found, record = scan_for_cache(source, location, settings, lambda: read_manifest(location))
-    with writer_lock(location):
+    with cache_lock(location):
         stored = read_manifest(location) if (location / MANIFEST_FILE).exists() else None
         manifest = merge_scan(stored, found, trust_times=False)
         notes = found.notes + merge_notes(stored, found)
@@ -55,7 +64,7 @@ def scan(source: Place, cache: Place, settings: ScanSettings | Given[ScanSetting
         if has_own_split or manifest["split"].null_count < len(manifest):
             split = extend_split(manifest)
             manifest, notes = split.manifest, notes + split.notes
-        if (location / RECORD_FILE).exists():  # a build may have run during the scan
+        if (location / CACHE_FILE).exists():  # a build may have run during the scan
             built = read_record(location)
             record = replace(record, settings=built.settings, libraries=built.libraries)
         write_record(location, record)
@@ -82,7 +91,7 @@ def scan_for_cache(
     """
     given = Given.of(ScanSettings, asked)
     given = given.without(*(name for name, value in given.values.items() if value is None))
-    if not (cache / RECORD_FILE).exists():
+    if not (cache / CACHE_FILE).exists():
         found = scan_source(source, given.settings)
         return found, CacheRecord(found.root.uri, found.dataset, scan_settings=asdict(found.settings))
 
@@ -149,7 +158,7 @@ def _scan_location(location: Location, settings: ScanSettings) -> Scan:
         if settings.dataset == "list":
             raise AvshardsError(f"{location} is a folder; with --dataset list, give the CSV or Parquet file itself.")
         listing = list_files(location)
-        if RECORD_FILE in listing.files and MANIFEST_FILE in listing.files and not listing.videos:
+        if CACHE_FILE in listing.files and MANIFEST_FILE in listing.files and not listing.videos:
             raise AvshardsError(f"{location} is a cache; the source comes first, and the cache second.")
         return _scan_folder(listing, settings.dataset or recognise(listing) or "folder")
     alone = Listing(location.parent, {location.name: (location.info().size, location.info().mtime_ns)})

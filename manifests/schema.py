@@ -4,14 +4,40 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Literal
+from enum import StrEnum
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Status = Literal["ok", "pending", "missing", "no_face", "unreadable", "too_large", "timeout", "crashed"]
-SPLITS = ("train", "val", "test")
-UNUSED = "unused"
+
+class Status(StrEnum):
+    """What became of a video."""
+
+    OK = "ok"
+    PENDING = "pending"
+    MISSING = "missing"
+    NO_FACE = "no_face"
+    UNREADABLE = "unreadable"
+    TOO_LARGE = "too_large"
+    TIMEOUT = "timeout"
+    CRASHED = "crashed"
+
+
+# The statuses of videos that have a sample or may yet get one. The others have failed.
+USABLE_STATUSES = (Status.OK, Status.PENDING, Status.MISSING)
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    VAL = "val"
+    TEST = "test"
+    UNUSED = "unused"  # left out, for the row's `unused_reason`
+
+
+# The splits that can be asked for, as plain text, which is how messages and digests spell them.
+SPLITS = (Split.TRAIN.value, Split.VAL.value, Split.TEST.value)
+UNUSED = Split.UNUSED.value
 
 _TEXTS = pa.list_(pa.string())
 _SPANS = pa.list_(pa.struct([("start_s", pa.float64()), ("end_s", pa.float64())]))

@@ -8,15 +8,19 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import fs
 
 from ..core.errors import AvshardsError
+from ..core.lock import LEASE_PREFIXES, Lease, writer_lock
 from ..core.storage import Location, Place
 from .schema import has_every_column, upgraded
 
 # Format 2 adds `scan_settings` and `earlier_roots` to the record.
 FORMAT_VERSION = 2
-RECORD_FILE = "cache.json"
+CACHE_FILE = "cache.json"
 MANIFEST_FILE = "manifest.parquet"
+# What systems leave in a folder that nobody has used.
+_LITTER = (*LEASE_PREFIXES, f".{CACHE_FILE}.", ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", ".nfs")
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,31 @@ class CacheRecord:
         return list(dict.fromkeys([*self.earlier_roots, self.source_root]))
 
 
+@contextmanager
+def cache_lock(cache: Place) -> Iterator[Lease]:
+    """Hold the right to write `cache`, which is a cache already, an empty folder or absent."""
+    location = Location.of(cache)
+    _refuse_foreign(location)
+    with writer_lock(location) as lease:
+        yield lease
+
+
+def _refuse_foreign(location: Location) -> None:
+    if location.info().type == fs.FileType.File:
+        raise AvshardsError(f"{location} is a file; a cache is a folder.")
+    names = sorted(entry.base_name for entry in location.list() if not entry.base_name.startswith(_LITTER))
+    if CACHE_FILE in names:
+        read_record(location)
+    elif names:
+        raise AvshardsError(
+            f"{location} is not a cache and holds something else ({names[0]!r}); give an empty or a new folder."
+        )
+
+
 def read_record(cache: Place) -> CacheRecord:
     location = Location.of(cache)
     try:
-        stored = json.loads((location / RECORD_FILE).read_bytes())
+        stored = json.loads((location / CACHE_FILE).read_bytes())
         version = stored["format_version"]
         if version > FORMAT_VERSION:
             raise AvshardsError(
@@ -47,15 +72,15 @@ def read_record(cache: Place) -> CacheRecord:
         return CacheRecord(**stored)
     except (FileNotFoundError, NotADirectoryError):
         raise AvshardsError(
-            f"{location} is not a cache: it has no {RECORD_FILE}. Make one with `avshards preprocess SOURCE CACHE`."
+            f"{location} is not a cache: it has no {CACHE_FILE}. Make one with `avshards preprocess SOURCE CACHE`."
         ) from None
     except (ValueError, KeyError, TypeError) as error:
-        raise AvshardsError(f"{location / RECORD_FILE} is not the record of a cache: {error!r}.") from error
+        raise AvshardsError(f"{location / CACHE_FILE} is not the record of a cache: {error!r}.") from error
 
 
 def write_record(cache: Place, record: CacheRecord) -> None:
     stored = asdict(record) | {"format_version": FORMAT_VERSION}
-    (Location.of(cache) / RECORD_FILE).write_bytes(json.dumps(stored, indent=2).encode() + b"\n")
+    (Location.of(cache) / CACHE_FILE).write_bytes(json.dumps(stored, indent=2).encode() + b"\n")
 
 
 def read_manifest(cache: Place, *, columns: list[str] | None = None) -> pa.Table:

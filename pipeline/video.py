@@ -12,8 +12,9 @@ import cv2
 import numpy as np
 import torch
 
-from ..core.hashing import content_hash
+from ..core.digests import content_hash
 from ..core.memory import keep_freed_frames
+from ..manifests.schema import Status
 from .faces.boxes import longer_sides
 from .faces.whole_frames import whole_frame_track
 from .media.clock import clock_of
@@ -63,9 +64,9 @@ def process_video(file: BinaryIO, *, key: str, settings: PreprocessSettings, dev
 def _copy(file: BinaryIO, copy: BinaryIO) -> None:
     file.seek(0, io.SEEK_END)
     if (size := file.tell()) > MAX_FILE_BYTES:
-        raise RefusedVideoError("too_large", f"it has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
+        raise RefusedVideoError(Status.TOO_LARGE, f"it has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
     if not size:
-        raise RefusedVideoError("unreadable", "the file is empty")
+        raise RefusedVideoError(Status.UNREADABLE, "the file is empty")
     file.seek(0)
     shutil.copyfileobj(file, copy, min(size, 16 * 2**20))
     if copy.tell() < size:
@@ -109,7 +110,7 @@ def _encode(file: BinaryIO, key: str, row: dict[str, Any], settings: PreprocessS
     if sound:
         row.update(_sound_columns(sound, duration_s))
     if not tracks:
-        raise RefusedVideoError("no_face", f"no lasting face was found in its {len(times_s)} frames")
+        raise RefusedVideoError(Status.NO_FACE, f"no lasting face was found in its {len(times_s)} frames")
     if not settings.cropped:
         row.update(_face_columns(tracks[0]))
 

@@ -29,5 +29,7 @@ def deletes(file):
 
 
 def test_only_the_named_modules_delete_or_move_files():
-    files = [file for layer in ("manifests", "pipeline", "training", "cli") for file in (ROOT / layer).rglob("*.py")]
+    files = [
+        file for layer in ("core", "manifests", "pipeline", "training", "cli") for file in (ROOT / layer).rglob("*.py")
+    ]
     assert {str(file.relative_to(ROOT)) for file in files if deletes(file)} == ALLOWED.keys()

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["manifests", "pipeline", "training", "cli"]
+LAYERS = ["core", "manifests", "pipeline", "training", "cli"]
 
 
 def imported_by(layer):

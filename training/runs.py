@@ -17,7 +17,7 @@ from .settings import TrainSettings
 from .simba.model import Simba
 
 FORMAT_VERSION = 1
-RECORD_FILE = "run.json"
+RUN_FILE = "run.json"
 MODEL_FILE = "model.safetensors"
 HISTORY_FILE = "history.json"
 DEVICES_FILE = "devices.json"
@@ -118,7 +118,7 @@ def load_run(run: Place | Run) -> Run:
     if isinstance(run, Run):
         return run
     location = Location.of(run)
-    file = location / RECORD_FILE
+    file = location / RUN_FILE
     try:
         stored = json.loads(file.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
@@ -131,7 +131,7 @@ def load_run(run: Place | Run) -> Run:
         history = [Epoch(**epoch) for epoch in json.loads(file.read_bytes())] if file.exists() else []
     except (FileNotFoundError, NotADirectoryError):
         raise AvshardsError(
-            f"{location} is not a run: it has no {RECORD_FILE}. Make one with `avshards train CACHE --out RUN`."
+            f"{location} is not a run: it has no {RUN_FILE}. Make one with `avshards train CACHE --out RUN`."
         ) from None
     except (ValueError, KeyError, TypeError) as error:
         raise AvshardsError(f"{file} is damaged: {error!r}.") from error
@@ -139,7 +139,7 @@ def load_run(run: Place | Run) -> Run:
 
 
 def write_record(run: Location, record: RunRecord) -> None:
-    (run / RECORD_FILE).write_bytes(json.dumps(asdict(record), indent=2).encode() + b"\n")
+    (run / RUN_FILE).write_bytes(json.dumps(asdict(record), indent=2).encode() + b"\n")
 
 
 def write_history(run: Location, history: list[Epoch]) -> None:

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.arrays import NONE, encode, is_true
+from ...core.text import share
 from ..protocols import REAL, manipulation_array
 from ..schema import UNUSED
-from ..splits.people_matrix import NONE, encode, is_true
 from .auc_test import Contrast
-from .findings import EXAMPLES, Finding, share
+from .findings import EXAMPLES, Finding
 
 FALSE_ALARMS = 0.01
 # A group is flagged when it loses this much more of its videos than the others do.

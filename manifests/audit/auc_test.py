@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import special
 
-from ..splits.people_matrix import NONE, encode, kin_of, shown_in
+from ...core.arrays import NONE, encode
+from ..splits.people_matrix import kin_of, shown_in
 
 
 @dataclass(frozen=True)

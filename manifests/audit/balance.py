@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.arrays import NONE, encode, is_true
+from ...core.text import counted
 from ..protocols import Protocol, belongs
 from ..schema import SPLITS
-from ..splits.people_matrix import NONE, encode, is_true, label_numbers, shown_in
+from ..splits.people_matrix import label_numbers, shown_in
 from .attrition import has_failed
-from .findings import EXAMPLES, Finding, counted
+from .findings import EXAMPLES, Finding
 
 
 @dataclass(frozen=True)

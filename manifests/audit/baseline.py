@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..splits.people_matrix import NONE, TEST, TRAIN, is_true, label_numbers
+from ...core.arrays import NONE, is_true
+from ..splits.people_matrix import TEST, TRAIN, label_numbers
 from .auc_test import Contrast, levels_of
 from .features import FEATURES, Feature
 from .findings import Finding

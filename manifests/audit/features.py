@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.arrays import NONE, encode, is_true
 from ..processing_versions import MIXED_VERSIONS_ADVICE, count_versions
-from ..splits.people_matrix import NONE, encode, is_true
 
 # The most values of one feature that are each tried alone.
 MAX_VALUES = 30

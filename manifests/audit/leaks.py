@@ -7,12 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.arrays import encode, is_true
+from ...core.text import counted
 from ..people import everyone_in, people_of, source_folders, with_aliases
 from ..protocols import Protocol, manipulation_array
 from ..schema import UNUSED
 from ..splits.leaks import Leak, find_leaks, leaked_test_fakes
-from ..splits.people_matrix import encode, in_a_split, is_true, kin_of, label_numbers, lacks_donor, shown_in
-from .findings import EXAMPLES, Finding, counted
+from ..splits.people_matrix import in_a_split, kin_of, label_numbers, lacks_donor, shown_in
+from .findings import EXAMPLES, Finding
 
 _SPLIT_AGAIN = "Split again with `avshards split CACHE --policy strict`, or report the leak beside the score."
 _ELSEWHERE = "Leave them out of one side before a cross-dataset score; `evaluate` drops people seen in training."

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.storage import Location, Place
+from ...core.text import share
 from ..protocols import REAL, manipulation_array
 from ..schema import SPLITS
 from ..store import read_manifest
 from .attrition import has_failed
 from .features import FEATURES
-from .findings import share
 from .report import Audit
 from .shortcuts import ALL_FAKES, MAX_MANIPULATIONS
 

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.arrays import is_true
+from ...core.text import counted
 from ..processing_versions import MIXED_VERSIONS_ADVICE, describe_mixture
 from ..protocols import list_protocols
 from ..schema import SPLITS, upgraded
 from ..splits.describe import awaiting_split
 from ..splits.leaks import Leak
-from ..splits.people_matrix import is_true
 from ..splits.record import split_fingerprint, split_policy
 from .attrition import Loss, find_losses, loss_findings
 from .auc_test import clusters_of
 from .balance import Balance, balance_findings, find_balance
 from .baseline import Baseline, baseline_finding, fit_baseline
 from .features import read_features
-from .findings import Finding, counted
+from .findings import Finding
 from .leaks import held_out_techniques, leak_finding, leaks_between, leaks_within, unknown_people
 from .shortcuts import MAX_MANIPULATIONS, Shortcut, find_shortcuts, shortcut_findings
 

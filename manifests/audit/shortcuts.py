@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.arrays import NONE, encode, is_true
+from ...core.text import share
 from ..protocols import REAL, manipulation_array
-from ..splits.people_matrix import NONE, encode, is_true
 from .auc_test import Contrast
 from .features import FEATURES, NO_SOUND, NO_SOUND_ADVICE, Feature
-from .findings import EXAMPLES, Finding, share
+from .findings import EXAMPLES, Finding
 
 ALL_FAKES = "all fakes"
 # The chance that any feature is flagged where none tells anything. The baseline and the losses get 1% each.

@@ -6,8 +6,9 @@ from collections import Counter
 from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...core.tables import Sheet, read_table
+from ...core.text import examples
 from ..people import person
-from .description import REAL, Description, Row, examples, made_by, showing, unique_rows
+from .description import REAL, Description, Row, made_by, showing, unique_rows
 from .entries import without_repeats
 from .listing import Listing
 from .values import parse_choice, parse_flag, parse_split, parse_text, parse_video_path, required

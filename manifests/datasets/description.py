@@ -89,13 +89,6 @@ def unique_rows(rows: list[Row], sheet: Sheet, notes: list[str]) -> list[Row]:
     return [rows[index] for index in first_mentions(rows, sheet, notes)]
 
 
-def examples(names: Collection[str]) -> str:
-    """A count's first few names, for a note."""
-    return ", ".join(repr(name) for name in sorted(names)[:3]) + (
-        f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    )
-
-
 def without_decimal(name: str) -> str:
     """`12` for `12.0`, which is how pandas saves whole numbers in a column with gaps."""
     return name[:-2] if name.endswith(".0") and re.fullmatch(r"\d+\.0", name) else name

@@ -11,8 +11,9 @@ from typing import Any
 
 from ...core.errors import AvshardsError
 from ...core.tables import read_table
+from ...core.text import examples
 from ..people import person
-from .description import Description, Row, examples, made_by, showing, unique_rows
+from .description import Description, Row, made_by, showing, unique_rows
 from .entries import field, read_entries
 from .listing import Listing
 from .values import parse_label, parse_optional_path, parse_path, parse_split, parse_text, parse_video_path, required

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...core.tables import read_text
-from .description import Row, examples
+from ...core.text import examples
+from .description import Row
 
 T = TypeVar("T")
 

@@ -4,8 +4,9 @@ import posixpath
 import re
 
 from ...core.tables import read_table
+from ...core.text import examples
 from ..people import VOXCELEB_ID, person
-from .description import REAL, Description, Row, examples, made_by, showing
+from .description import REAL, Description, Row, made_by, showing
 from .listing import Listing
 from .values import parse_choice, parse_video_path, required
 

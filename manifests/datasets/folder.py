@@ -1,7 +1,8 @@
 """A plain folder of videos."""
 
 from ...core.errors import AvshardsError
-from .description import REAL, Description, Row, examples
+from ...core.text import examples
+from .description import REAL, Description, Row
 from .listing import AUDIO_SUFFIXES, Listing
 
 

@@ -13,8 +13,8 @@ from pyarrow import fs
 
 from ...core.local_paths import is_utf8
 from ...core.storage import S3, Location
-from ..store import MANIFEST_FILE, RECORD_FILE
-from .description import examples
+from ...core.text import examples
+from ..store import CACHE_FILE, MANIFEST_FILE
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".flv", ".wmv"),
@@ -109,7 +109,7 @@ def _list_bucket(root: Location) -> Listing:
     caches = tuple(
         prefix
         for path in files
-        if path.endswith(f"/{RECORD_FILE}") and (prefix := path.removesuffix(RECORD_FILE)) + MANIFEST_FILE in files
+        if path.endswith(f"/{CACHE_FILE}") and (prefix := path.removesuffix(CACHE_FILE)) + MANIFEST_FILE in files
     )
     return Listing(root, {path: stamp for path, stamp in files.items() if not path.startswith(caches)})
 
@@ -137,7 +137,7 @@ def _list_folder(root: Location) -> Listing:
             forbidden.append(prefix)
             left_out[prefix] = "there is no permission to read this folder"
             continue
-        if prefix and RECORD_FILE in entries and MANIFEST_FILE in entries:
+        if prefix and CACHE_FILE in entries and MANIFEST_FILE in entries:
             continue
         for name, entry in sorted(entries.items()):
             stamp = _stamp(entry.path)

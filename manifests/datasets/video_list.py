@@ -13,10 +13,11 @@ import pyarrow as pa
 from ...core.errors import AvshardsError
 from ...core.storage import S3, Location
 from ...core.tables import Sheet, read_table
+from ...core.text import examples
 from ..people import person
 from ..schema import own_column_name
 from ..splits.matching import PathMatcher
-from .description import FAMILIES, Description, Row, examples, first_mentions, made_by, showing
+from .description import FAMILIES, Description, Row, first_mentions, made_by, showing
 from .settings import ScanSettings
 from .values import parse_flag, parse_label, parse_path, parse_split, parse_text
 

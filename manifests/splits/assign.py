@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from ...core.arrays import NONE, encode, incidence, is_true, sizes
 from ...core.errors import AvshardsError
 from ..protocols import manipulation_array
 from ..schema import SPLITS, UNUSED, with_columns
@@ -14,22 +15,7 @@ from .describe import awaiting_split, describe_split
 from .leaks import find_leaks
 from .official import Plan, plan_split
 from .partition_group import Problem, video_splits
-from .people_matrix import (
-    LEFT_OUT,
-    NONE,
-    TEST,
-    TRAIN,
-    encode,
-    in_a_split,
-    incidence,
-    is_true,
-    kin_of,
-    label_numbers,
-    one_hot,
-    read_cast,
-    shown_in,
-    sizes,
-)
+from .people_matrix import LEFT_OUT, TEST, TRAIN, in_a_split, kin_of, label_numbers, one_hot, read_cast, shown_in
 from .place_groups import place_people
 from .record import SplitRecord, split_record, with_record
 from .settings import SplitSettings

@@ -7,24 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..protocols import MAY_BE_USED, manipulation_array
-from ..schema import SPLITS, UNUSED
+from ...core.arrays import NONE, encode, is_true, tally
+from ..protocols import manipulation_array
+from ..schema import SPLITS, UNUSED, USABLE_STATUSES
 from .leaks import describe_leaks
 from .official import plan_split
-from .people_matrix import (
-    NONE,
-    TEST,
-    TRAIN,
-    VAL,
-    encode,
-    in_a_split,
-    is_true,
-    kin_of,
-    label_numbers,
-    lacks_donor,
-    shown_in,
-    tally,
-)
+from .people_matrix import TEST, TRAIN, VAL, in_a_split, kin_of, label_numbers, lacks_donor, shown_in
 from .record import SplitRecord, split_record
 from .settings import parse_shares
 
@@ -45,7 +33,7 @@ def describe_split(manifest: pa.Table) -> list[str]:
 
 def awaiting_split(manifest: pa.Table) -> int:
     """How many videos have no split, of those that are usable or may become so."""
-    usable = pc.is_in(manifest["status"].fill_null("pending"), pa.array(MAY_BE_USED))
+    usable = pc.is_in(manifest["status"].fill_null("pending"), pa.array(USABLE_STATUSES))
     return int(is_true(pc.and_(usable, manifest["split"].is_null())).sum())
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ...core.errors import AvshardsError
 from ...core.storage import Location, Place
 from ...core.tables import save_csv
-from ..datasets.description import examples
+from ...core.text import examples
 from ..schema import UNUSED, with_columns
 from ..store import read_manifest
 from .assign import LISTED_UNUSED, SplitResult, compute_split

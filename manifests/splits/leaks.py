@@ -7,18 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .people_matrix import (
-    TEST,
-    TRAIN,
-    encode,
-    in_a_split,
-    incidence,
-    is_true,
-    label_numbers,
-    one_hot,
-    positions,
-    read_cast,
-)
+from ...core.arrays import encode, incidence, is_true, positions
+from .people_matrix import TEST, TRAIN, in_a_split, label_numbers, one_hot, read_cast
 
 EXAMPLES = 5
 

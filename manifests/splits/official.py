@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from .people_matrix import NONE, TEST, TRAIN, VAL, label_numbers
+from ...core.arrays import NONE
+from .people_matrix import TEST, TRAIN, VAL, label_numbers
 from .record import SplitRecord
 from .settings import parse_shares
 

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from .people_matrix import NONE, TEST, TRAIN, VAL, one_hot, sizes, tally
+from ...core.arrays import NONE, sizes, tally
+from .people_matrix import TEST, TRAIN, VAL, one_hot
 
 BLOCK = 64  # people whose swaps are weighed at once
 ROUNDS = 12

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
+from ...core.arrays import NONE, components, encode, incidence, is_true, positions
 from ..schema import SPLITS, UNUSED
 
 # Split labels as numbers: 0, 1 and 2 are SPLITS.
-TRAIN, VAL, TEST, LEFT_OUT, NONE = 0, 1, 2, 3, -1
+TRAIN, VAL, TEST, LEFT_OUT = 0, 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -60,45 +60,9 @@ def kin_of(manifest: pa.Table) -> np.ndarray:
     return components(incidence(np.tile(np.arange(count), 3), ties, (count, len(distinct))).T.tocsr())
 
 
-def components(edges: sparse.csr_array) -> np.ndarray:
-    """int [columns]: the connected component of each, where a row joins the columns that it holds."""
-    first = np.repeat(edges.indices[edges.indptr[:-1][np.diff(edges.indptr) > 0]], sizes(edges)[sizes(edges) > 0])
-    return connected_components(incidence(first, edges.indices, (edges.shape[1],) * 2), directed=False)[1]
-
-
-def sizes(matrix: sparse.csr_array) -> np.ndarray:
-    return np.diff(matrix.indptr)
-
-
-def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
-    """A matrix with 1 at each pair, however often it is given. Pairs with NONE are skipped."""
-    matrix = tally(rows, columns, shape)
-    matrix.data[:] = 1
-    return matrix
-
-
-def tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
-    """How often each pair is given. Pairs with NONE are skipped."""
-    known = (rows >= 0) & (columns >= 0)
-    return sparse.csr_array((np.ones(known.sum(), np.int64), (rows[known], columns[known])), shape=shape)
-
-
 def one_hot(labels: np.ndarray) -> np.ndarray:
     """int [len(labels), 3]; all zero for a label that is not one of the three splits."""
     return (labels[:, None] == np.arange(len(SPLITS))).astype(np.int64)
-
-
-def encode(column: pa.ChunkedArray, *, sort: bool = False) -> tuple[np.ndarray, pa.Array]:
-    """Each value's number (NONE for null), and the distinct values."""
-    distinct = column.unique().drop_null()
-    distinct = distinct.sort() if sort else distinct
-    return positions(column, distinct), distinct
-
-
-def positions(column: pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """Where each value first stands in `among`, or NONE."""
-    found = pc.index_in(column, among, skip_nulls=True)
-    return found.fill_null(NONE).to_numpy().astype(np.int64)
 
 
 def label_numbers(column: pa.ChunkedArray) -> np.ndarray:
@@ -107,7 +71,3 @@ def label_numbers(column: pa.ChunkedArray) -> np.ndarray:
 
 def in_a_split(labels: np.ndarray) -> np.ndarray:
     return (labels != NONE) & (labels != LEFT_OUT)
-
-
-def is_true(column: pa.ChunkedArray) -> np.ndarray:
-    return column.fill_null(False).to_numpy()

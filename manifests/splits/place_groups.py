@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import sparse
 
+from ...core.arrays import NONE, components, incidence, sizes, tally
 from .partition_group import Problem, cut, fill_empty_cells, kept_by_method
-from .people_matrix import NONE, TEST, TRAIN, VAL, components, in_a_split, incidence, one_hot, sizes, tally
+from .people_matrix import TEST, TRAIN, VAL, in_a_split, one_hot
 
 # Groups up to this size are cut only where a split would otherwise be empty.
 SMALL_GROUP = 3

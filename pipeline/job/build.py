@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import AvshardsError
-from ...core.lock import writer_lock
 from ...core.settings import Given, differences, settings_from
 from ...core.storage import Location, Place
 from ...core.torch_addons import check_addon
 from ...manifests.datasets.settings import ScanSettings
+from ...manifests.results import as_pending, overlay, with_results
 from ...manifests.scanning import Scan, merge_notes, merge_scan, scan_for_cache, without_moved
 from ...manifests.splits.assign import extend_split
-from ...manifests.store import RECORD_FILE, CacheRecord, read_record, write_record
+from ...manifests.store import CACHE_FILE, CacheRecord, cache_lock, read_record, write_record
 from ..cluster.connection import ray_session
 from ..people import group_by_face
 from ..perturb.columns import with_perturbations
@@ -27,7 +27,7 @@ from ..settings import PreprocessSettings
 from ..shards.shard import LABEL_COLUMNS
 from .compaction import remove_half_written, tidy_shards
 from .discarding import set_aside_notes
-from .manifest_writer import SOURCE_COLUMNS, Ledger, as_pending, overlay, with_results
+from .manifest_writer import SOURCE_COLUMNS, Ledger
 from .ordering import videos_to_process
 from .outdated import outdated_samples, version_notes, would_mix
 from .progress import Progress
@@ -65,8 +65,8 @@ def preprocess(
     """
     check_addon("torchaudio")
     location, job = Location.of(cache), job_settings or JobSettings()
-    with writer_lock(location) as lease:
-        before = read_record(location) if (location / RECORD_FILE).exists() else None
+    with cache_lock(location) as lease:
+        before = read_record(location) if (location / CACHE_FILE).exists() else None
         recovery = recover_manifest(location)
         stored = recovery.manifest
         scan, record = scan_for_cache(source, location, scan_settings, lambda: stored)

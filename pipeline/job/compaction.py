@@ -9,7 +9,8 @@ from zlib_ng.zlib_ng import crc32
 
 from ...core.partial_files import remove_partial_files
 from ...core.storage import Location, with_retries
-from ...manifests.audit.findings import counted
+from ...core.text import counted
+from ...manifests.results import RESULT_COLUMNS, as_lost
 from ..shards.records import (
     RECORDS_FOLDER,
     Row,
@@ -22,7 +23,7 @@ from ..shards.records import (
 )
 from ..shards.shard import SHARDS_FOLDER
 from .discarding import discard
-from .manifest_writer import RESULT_COLUMNS, SOURCE_COLUMNS, Ledger, as_lost
+from .manifest_writer import SOURCE_COLUMNS, Ledger
 
 _COPIERS = 4
 # Old shards are deleted once the manifest names the new ones, so this many are stored twice for a moment.

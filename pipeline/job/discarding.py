@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.storage import Location, with_retries
-from ...manifests.audit.findings import counted
+from ...core.text import counted
 from ..shards.contents import intact, samples_in
 from ..shards.records import Row, record_of, rows_by_shard, shard_number, shard_sizes
 from ..shards.shard import SHARDS_FOLDER

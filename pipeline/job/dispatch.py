@@ -18,10 +18,11 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from ...core import storage
 from ...core.errors import AvshardsError
+from ...manifests.results import as_pending
 from ..cluster.connection import has_stopped
 from ..cluster.endings import interruptions_held
 from ..shards.records import Row
-from .manifest_writer import Ledger, as_pending
+from .manifest_writer import Ledger
 from .nodes import count_slots, describe, run_on
 from .packing import Finished, Packer
 from .progress import Progress

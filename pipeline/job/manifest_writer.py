@@ -4,18 +4,17 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.lock import Lease
 from ...core.storage import Location, with_retries
-from ...manifests.schema import ASSIGNED, MEASURED, SCHEMA, STORED, with_columns
+from ...manifests.results import RESULT_COLUMNS, with_results
+from ...manifests.schema import ASSIGNED
 from ...manifests.store import write_manifest
 from ..shards.records import Row, shard_number, shard_sizes
 from ..shards.shard import LABEL_COLUMNS
 
-RESULT_COLUMNS = (*MEASURED.names, *STORED.names)
 # Which version of a source file a result belongs to.
 SOURCE_COLUMNS = ("source_bytes", "source_mtime_ns")
 # A row whose sample has gone or is damaged keeps its checksum, until the sample is back or made again.
@@ -109,14 +108,6 @@ class Ledger:
             self._due = ended + max(_SHORTEST_INTERVAL_S, (ended - started) / _SHARE_OF_TIME_SAVING)
 
 
-def with_results(manifest: pa.Table, results: Iterable[Row], columns: Collection[str] = RESULT_COLUMNS) -> pa.Table:
-    """`manifest` with `columns` replaced in the rows that `results` name by key; the last result for a key counts."""
-    latest = list({result["key"]: result for result in results}.values())
-    if not latest:
-        return manifest
-    return overlay(manifest, pa.Table.from_pylist(latest, pa.schema(SCHEMA.field(name) for name in ("key", *columns))))
-
-
 def with_samples(manifest: pa.Table, rows: list[Row]) -> pa.Table:
     """`manifest` with these results and the files they came from. Other content takes no label or split from a row."""
     keys = pa.array([row["key"] for row in rows], pa.string())
@@ -130,22 +121,3 @@ def with_samples(manifest: pa.Table, rows: list[Row]) -> pa.Table:
 
 def _is_same_video(old: Row, new: Row) -> bool:
     return any(old[name] is not None and old[name] == new.get(name) for name in ("content_hash", "sample_crc"))
-
-
-def overlay(manifest: pa.Table, updates: pa.Table) -> pa.Table:
-    """`manifest` with the columns of `updates` replaced in the rows of the same key."""
-    found = pc.index_in(manifest["key"], updates["key"]).fill_null(-1).to_numpy()
-    picks = np.where(found < 0, np.arange(len(manifest)), len(manifest) + found)
-    names = [name for name in updates.column_names if name != "key"]
-    both = pa.concat_tables([manifest.select(names), updates.select(names)]).take(picks)
-    return with_columns(manifest, **{name: both[name] for name in names})
-
-
-def as_lost(rows: pa.Table) -> list[Row]:
-    """Results that make these rows pending, and keep what tells their samples and videos again."""
-    lost = {"status": "pending", "error": "its sample has gone or is damaged"}
-    return [row | lost for row in rows.select(["key", "content_hash", "sample_crc"]).to_pylist()]
-
-
-def as_pending(keys: Iterable[str], *, error: str | None = None) -> list[Row]:
-    return [{"key": key, "status": "pending", "error": error} for key in keys]

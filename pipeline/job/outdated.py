@@ -3,8 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...manifests.audit.findings import counted
-from ...manifests.datasets.description import examples
+from ...core.text import counted, examples
 from ...manifests.processing_versions import count_versions, describe_mixture
 from ...manifests.scanning import Scan
 from ..processing_version import PROCESSING_VERSION

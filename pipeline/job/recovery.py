@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.hashing import content_hash
+from ...core.digests import content_hash
 from ...core.storage import Location, with_retries
-from ...manifests.audit.findings import counted
+from ...core.text import counted
+from ...manifests.results import as_lost, with_results
 from ...manifests.scanning import Scan
 from ...manifests.schema import STORED, manifest_from_rows
 from ...manifests.store import MANIFEST_FILE, read_manifest, read_record
 from ..shards.contents import intact, samples_in
 from ..shards.records import Row, body_end, shard_number, shard_sizes, stale_shards
 from ..shards.shard import LABEL_COLUMNS
-from .manifest_writer import IS_LOST, SOURCE_COLUMNS, as_lost, with_results, with_samples
+from .manifest_writer import IS_LOST, SOURCE_COLUMNS, with_samples
 
 _READERS = 16
 # Each holds a sample in memory, or a whole shard that has no record.

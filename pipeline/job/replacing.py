@@ -7,14 +7,14 @@ import pyarrow.compute as pc
 
 from ...core.errors import AvshardsError
 from ...core.storage import Location
-from ...manifests.audit.findings import counted
-from ...manifests.datasets.description import examples
+from ...core.text import counted, examples
+from ...manifests.results import RESULT_COLUMNS, as_pending, with_results
 from ...manifests.scanning import Scan, changed_videos
 from ...manifests.schema import ASSIGNED
 from ..shards.records import Row
 from ..shards.shard import SHARDS_FOLDER
 from .discarding import SET_ASIDE_FOLDER
-from .manifest_writer import IS_LOST, RESULT_COLUMNS, as_pending, with_results
+from .manifest_writer import IS_LOST
 
 # Corrections touch a few videos; a wrong source or an absent disk touches most. More than this share is much,
 _MUCH_SHARE = 0.1

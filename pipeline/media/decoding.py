@@ -58,13 +58,13 @@ def open_container(file: BinaryIO) -> Iterator[InputContainer]:
         container = av.open(file, "r", container_options=options, metadata_errors="replace")
     except av.FFmpegError as error:
         raise RefusedVideoError(
-            "unreadable", f"not a video file, or cut off before its index: {error.strerror}"
+            Status.UNREADABLE, f"not a video file, or cut off before its index: {error.strerror}"
         ) from error
     with container:
         try:
             yield container
         except av.FFmpegError as error:
-            raise RefusedVideoError("unreadable", f"damaged or truncated: {error.strerror}") from error
+            raise RefusedVideoError(Status.UNREADABLE, f"damaged or truncated: {error.strerror}") from error
 
 
 def video_stream(container: InputContainer) -> av.VideoStream:
@@ -74,10 +74,12 @@ def video_stream(container: InputContainer) -> av.VideoStream:
         stream for stream in container.streams.video if av.stream.Disposition.attached_pic not in stream.disposition
     ]
     if not moving:
-        raise RefusedVideoError("unreadable", "it has no video stream" + ", only audio" * bool(container.streams.audio))
+        raise RefusedVideoError(
+            Status.UNREADABLE, "it has no video stream" + ", only audio" * bool(container.streams.audio)
+        )
     stream = max(moving, key=lambda stream: (stream.codec_context is not None, stream.frames != 1, stream is best))
     if stream.codec_context is None:
-        raise RefusedVideoError("unreadable", "FFmpeg has no decoder for its video stream")
+        raise RefusedVideoError(Status.UNREADABLE, "FFmpeg has no decoder for its video stream")
     stream.codec_context.thread_count = 1
     return stream
 
@@ -99,7 +101,7 @@ def inspect_video(file: BinaryIO) -> VideoFacts:
                 stream_bytes, stream_end = stream_bytes + packet.size, (packet.pos or 0) + packet.size
                 stamps_s.append(None if packet.dts is None else packet.dts * tick_s)
                 if len(stamps_s) > MAX_FRAMES:
-                    raise RefusedVideoError("too_large", f"it has more than the limit of {MAX_FRAMES:,} frames")
+                    raise RefusedVideoError(Status.TOO_LARGE, f"it has more than the limit of {MAX_FRAMES:,} frames")
         if (
             any(cut_short.values())
             or any(entry.pos + entry.size > file_bytes for entry in stream.index_entries[-1:])
@@ -108,7 +110,7 @@ def inspect_video(file: BinaryIO) -> VideoFacts:
             or (name == "mxf" and len(stamps_s) < (stream.duration or 0))
             or (name == "yuv4mpegpipe" and stream_end < file_bytes)
         ):
-            raise RefusedVideoError("unreadable", f"truncated: the data breaks off after {len(stamps_s)} frames")
+            raise RefusedVideoError(Status.UNREADABLE, f"truncated: the data breaks off after {len(stamps_s)} frames")
 
         step_s = usual_step_s(stamps_s) or float(1 / (stream.codec_context.framerate or stream.guessed_rate or 25))
         max_gap_s = max(_MAX_GAP_S.get(name, math.inf), 2 * step_s)
@@ -118,7 +120,7 @@ def inspect_video(file: BinaryIO) -> VideoFacts:
 
 def check_duration(duration_s: float) -> None:
     if duration_s > MAX_DURATION_S + 1:
-        raise RefusedVideoError("too_large", f"it lasts {duration_s:.0f} s, and the limit is {MAX_DURATION_S} s")
+        raise RefusedVideoError(Status.TOO_LARGE, f"it lasts {duration_s:.0f} s, and the limit is {MAX_DURATION_S} s")
 
 
 def decode_pictures(file: BinaryIO) -> Iterator[Picture]:
@@ -127,7 +129,9 @@ def decode_pictures(file: BinaryIO) -> Iterator[Picture]:
         stream, display = video_stream(container), None
         for number, frame in enumerate(_in_bursts(_frames(container, stream))):
             if frame.is_corrupt:
-                raise RefusedVideoError("unreadable", f"damaged or truncated: frame {number} does not decode whole")
+                raise RefusedVideoError(
+                    Status.UNREADABLE, f"damaged or truncated: frame {number} does not decode whole"
+                )
             if display is None or not display.suits(frame):
                 _check_size(frame.width, frame.height)
                 aspect = float(stream.sample_aspect_ratio or 1)
@@ -135,7 +139,7 @@ def decode_pictures(file: BinaryIO) -> Iterator[Picture]:
                 _check_size(*display.size)
             yield Picture(frame, display)
         if display is None:
-            raise RefusedVideoError("unreadable", "its video stream holds no frame that decodes")
+            raise RefusedVideoError(Status.UNREADABLE, "its video stream holds no frame that decodes")
 
 
 def _frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
@@ -163,7 +167,9 @@ def _in_bursts(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
 
 def _check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
-        raise RefusedVideoError("too_large", f"its frames are {width}×{height}, and the limit is {MAX_PIXELS:,} pixels")
+        raise RefusedVideoError(
+            Status.TOO_LARGE, f"its frames are {width}×{height}, and the limit is {MAX_PIXELS:,} pixels"
+        )
 
 
 @contextmanager

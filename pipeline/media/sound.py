@@ -10,6 +10,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from ...manifests.schema import Status
 from .clock import RESTART_S
 from .decoding import RefusedVideoError, check_duration, decode_pictures, open_container, video_stream
 
@@ -43,7 +44,7 @@ def read_sound(file: BinaryIO, *, origins_s: Sequence[float] = ()) -> Sound | No
         best = container.streams.best("audio", video_stream(container))  # of the same programme
         stream = max(container.streams.audio, key=lambda stream: (stream.codec_context is not None, stream is best))
         if stream.codec_context is None:
-            raise RefusedVideoError("unreadable", "FFmpeg has no decoder for its audio stream")
+            raise RefusedVideoError(Status.UNREADABLE, "FFmpeg has no decoder for its audio stream")
         frames = _frames(container, stream)
         if (first := next(frames, None)) is None:
             return None
@@ -91,7 +92,7 @@ def _frames(container: InputContainer, stream: av.AudioStream) -> Iterator[av.Au
         except av.FFmpegError:
             lost += 1
     if lost > _SPARE_PACKETS + _MAX_LOST_SHARE * count:
-        raise RefusedVideoError("unreadable", f"damaged: {lost} of its {count - 1} packets of sound do not decode")
+        raise RefusedVideoError(Status.UNREADABLE, f"damaged: {lost} of its {count - 1} packets of sound do not decode")
 
 
 def _unbroken_runs(

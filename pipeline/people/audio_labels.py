@@ -10,10 +10,9 @@ import pyarrow as pa
 from scipy import signal
 from tqdm import tqdm
 
-from ...core.lock import writer_lock
 from ...core.storage import Location, Place
 from ...manifests.schema import with_columns
-from ...manifests.store import read_manifest, read_record, write_manifest
+from ...manifests.store import cache_lock, read_manifest, read_record, write_manifest
 from ..media.decoding import RefusedVideoError
 from ..media.sound import Sound, read_sound
 
@@ -36,7 +35,7 @@ _WORTH_PROCESSES = 200
 
 def label_audio(cache: Place, *, workers: int | None = None) -> tuple[pa.Table, list[str]]:
     """`derive_audio_labels` for a scanned cache, whose manifest is stored again."""
-    with writer_lock(cache):
+    with cache_lock(cache):
         root = Location.of(read_record(cache).source_root)
         manifest, notes = derive_audio_labels(read_manifest(cache), root, workers=workers)
         write_manifest(cache, manifest)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...manifests.splits.people_matrix import NONE, components, incidence
+from ...core.arrays import NONE, components, incidence
 
 _BLOCK = 2048  # similarities are computed in squares of this side
 

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.arrays import NONE, components, incidence, is_true, positions
 from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...manifests.schema import with_columns
 from ...manifests.splits.official import plan_split
-from ...manifests.splits.people_matrix import NONE, components, incidence, is_true, kin_of, positions
+from ...manifests.splits.people_matrix import kin_of
 from ...manifests.splits.record import SplitRecord, split_record
 from . import network
 from .clustering import cluster, nearest

@@ -5,13 +5,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 from ...core.errors import AvshardsError
-from ...core.lock import writer_lock
 from ...core.storage import Location, Place
 from ...manifests.splits.assign import SplitResult, begin_split, extend_split
 from ...manifests.splits.import_export import with_listed_split
 from ...manifests.splits.record import split_fingerprint
 from ...manifests.splits.settings import SplitSettings
-from ...manifests.store import read_manifest, read_record, write_manifest
+from ...manifests.store import cache_lock, read_manifest, read_record, write_manifest
 from . import group_by_face
 
 
@@ -26,7 +25,7 @@ def split_cache(
     """Compute a new split and store it in place of the old one."""
     location = Location.of(cache)
     read_record(location)
-    with writer_lock(location):
+    with cache_lock(location):
         stored = read_manifest(location)
         # A split by face is not given up for an unchecked one.
         required = bool(face_weights) or stored["face_group"].null_count < len(stored)
@@ -47,7 +46,7 @@ def import_split(
     """Store the split that `lists` give, as `with_listed_split` reads them, in place of the old one."""
     location = Location.of(cache)
     read_record(location)
-    with writer_lock(location):
+    with cache_lock(location):
         stored = read_manifest(location)
         listed = with_listed_split(stored, lists, carve_val=carve_val)
         manifest, notes = group_by_face(

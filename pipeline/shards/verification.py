@@ -11,10 +11,9 @@ from tqdm import tqdm
 from zlib_ng.zlib_ng import crc32
 
 from ...core.errors import AvshardsError
-from ...core.lock import writer_lock
 from ...core.storage import Location, Place, with_retries
-from ...manifests.store import read_manifest, write_manifest
-from ..job.manifest_writer import as_lost, with_results
+from ...manifests.results import as_lost, with_results
+from ...manifests.store import cache_lock, read_manifest, write_manifest
 from .records import Row, is_current, rows_by_shard, shard_sizes
 from .shard import SHARDS_FOLDER, TRAILER, labels_member
 
@@ -80,7 +79,7 @@ def mark_for_rebuilding(cache: Place, damage: list[Damage]) -> int:
     beyond the end of their shard are left alone: it may still be on its way, and a build sees that for itself.
     """
     location = Location.of(cache)
-    with writer_lock(location):
+    with cache_lock(location):
         manifest = read_manifest(location)
         shards = dict(zip(manifest["key"].to_pylist(), manifest["shard"].to_pylist(), strict=True))
         if any(shards.get(found.key) != found.shard for found in damage):

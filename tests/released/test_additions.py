@@ -50,7 +50,7 @@ print(json.dumps({name: run(command) for name, command in json.loads(sys.argv[1]
 
 def later_avshards(folder):
     package = folder / "avshards"
-    for layer in ("manifests", "pipeline", "training", "cli"):
+    for layer in ("core", "manifests", "pipeline", "training", "cli"):
         shutil.copytree(ROOT / layer, package / layer, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "__init__.py").touch()
     for name, (place, line) in ADDITIONS.items():

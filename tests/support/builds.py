@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from avshards.core.hashing import content_hash
+from avshards.core.digests import content_hash
 from avshards.core.storage import Location
 from avshards.manifests.store import read_manifest
 from avshards.pipeline.job.build import preprocess

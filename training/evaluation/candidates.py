@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import AvshardsError
+from ...core.text import listed
 from ...manifests.people import people_of
 from ...manifests.protocols import manipulations, select
 from .settings import EvaluationSettings
@@ -77,7 +78,3 @@ def refuse_empty(candidates: Sequence[Candidates], settings: EvaluationSettings)
     remedy = " --keep-seen scores those seen." if SEEN in left_out else ""
     notes = [note for one in candidates for note in one.notes]
     raise AvshardsError(" ".join([f"No video of {caches} is left to score: {listed(left_out)}.{remedy}", *notes]))
-
-
-def listed(counts: Counter[str] | dict[str, int]) -> str:
-    return ", ".join(f"{count} {reason}" for reason, count in counts.items())

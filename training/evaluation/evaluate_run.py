@@ -15,7 +15,7 @@ from ...manifests.processing_versions import MIXED_VERSIONS_ADVICE, describe_mix
 from ...manifests.protocols import find_protocol
 from ...manifests.seen import Exposure, seen_keys
 from ...manifests.splits.record import split_fingerprint
-from ...manifests.store import RECORD_FILE, read_record
+from ...manifests.store import CACHE_FILE, read_record
 from ...pipeline.shards.cache import open_cache
 from ..loader.clips import clip_loader
 from ..loader.sound import check_mels_can_be_made
@@ -65,7 +65,7 @@ def evaluate(
 
 def _choose(run: Run, cache: str, settings: EvaluationSettings, *, named: bool) -> tuple[Candidates, str]:
     """The videos to score, and the protocol that chose them."""
-    if not named and not (Location(cache) / RECORD_FILE).exists():
+    if not named and not (Location(cache) / CACHE_FILE).exists():
         raise AvshardsError(
             f"{run.location} was trained on {cache}, which is gone; name its new place: `avshards evaluate RUN CACHE`."
         )

@@ -17,7 +17,7 @@ from ...core.storage import PARTIAL_SUFFIX, Location, Place
 from ...manifests.processing_versions import MIXED_VERSIONS_ADVICE
 from ..loader.settings import ClipSettings
 from ..ranks import Rank, count_ranks, run_on_ranks, run_on_ray, started_by_launcher
-from ..runs import RECORD_FILE, Run, describe_last, load_run, write_record
+from ..runs import RUN_FILE, Run, describe_last, load_run, write_record
 from ..settings import SMALL_FRAME_SIZE, ComputeSettings, TrainSettings
 from .checkpoints import Progress, holds_steps, save_checkpoint
 from .loop import train_rank
@@ -83,7 +83,7 @@ def _choose_settings(
     run: Location, settings: Given[TrainSettings], clips: Given[ClipSettings]
 ) -> tuple[TrainSettings, ClipSettings]:
     """What is given, and for the rest the run's own settings, or the defaults where it starts afresh."""
-    if (run / RECORD_FILE).exists():
+    if (run / RUN_FILE).exists():
         stored = load_run(run)
         is_any_given = bool(settings.values or clips.values)
         if not is_any_given or _has_begun(stored):
@@ -100,16 +100,16 @@ def _has_begun(run: Run) -> bool:
 def _prepared(caches: list[Location], run: Location, settings: TrainSettings, clips: ClipSettings) -> Iterator[bool]:
     """Hold the folder, with a record and a checkpoint in it. Yields whether the run is finished."""
     names = sorted(entry.base_name for entry in run.list() if not entry.base_name.startswith("."))
-    if names and RECORD_FILE not in names:
+    if names and RUN_FILE not in names:
         raise AvshardsError(f"{run} is not a run and holds something else ({names[0]!r}); give a new folder.")
     plan = Plan(caches, settings, clips)
     if plan.mixture:
         logger.warning("%s %s", plan.mixture, MIXED_VERSIONS_ADVICE)
-    with writer_lock(run, is_cache=False):
+    with writer_lock(run):
         for entry in run.list():
             if ".safetensors." in entry.base_name and entry.base_name.endswith(PARTIAL_SUFFIX):
                 (run / entry.base_name).delete()  # what a kill left behind
-        stored = load_run(run) if (run / RECORD_FILE).exists() else None
+        stored = load_run(run) if (run / RUN_FILE).exists() else None
         if stored and _has_begun(stored):
             _refuse_other(stored, plan)
             in_train, in_val = plan.exposures

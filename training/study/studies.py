@@ -14,7 +14,7 @@ from ...core.lock import writer_lock
 from ...core.settings import Given, changed_values
 from ...core.storage import Location, Place
 from ...core.torch_addons import check_addon
-from ...manifests.store import RECORD_FILE
+from ...manifests.store import CACHE_FILE
 from ...pipeline.cluster.connection import cluster_address
 from ..loader.settings import ClipSettings
 from ..settings import ComputeSettings, TrainSettings
@@ -56,7 +56,7 @@ def plan_study(
     loaded = load_recipe(recipe)
     location = Location.of(out)
     seeds = (study or StudySettings()).seeds
-    if (location / RECORD_FILE).exists():
+    if (location / CACHE_FILE).exists():
         raise AvshardsError(f"{location} is a cache; give --out a folder of its own.")
     trials, baseline = plan_trials(
         loaded,
@@ -95,7 +95,7 @@ def run_study(
 
     check_addon("torchaudio")  # a trial may first need it after hours of training, to score another cache
     compute, layout, failures = compute or ComputeSettings(), study.recipe.layout, []
-    with writer_lock(study.folder, is_cache=False) as lease:
+    with writer_lock(study.folder) as lease:
         if unfinished := [trial for trial in study.trials if not trial.finished]:
             outcomes = (
                 run_on_cluster(unfinished, compute, witness=lease.file)

@@ -4,10 +4,9 @@ import pytest
 import torch
 
 from avshards.core.errors import AvshardsError
-from avshards.core.lock import writer_lock
 from avshards.core.storage import Location
 from avshards.manifests.schema import with_columns
-from avshards.manifests.store import read_manifest
+from avshards.manifests.store import cache_lock, read_manifest
 from avshards.pipeline import open_cache
 from avshards.pipeline.job.compaction import rewrite_stale_shards
 from avshards.pipeline.job.manifest_writer import Ledger
@@ -27,7 +26,7 @@ def cache(request, tmp_path):
 def relabel(cache, method):
     """As `preprocess` does. A longer label also moves each sample within its shard."""
     before = read_manifest(cache)
-    with writer_lock(cache) as lease:
+    with cache_lock(cache) as lease:
         rewrite_stale_shards(Ledger(cache, with_columns(before, method=[method] * VIDEOS), lease))
     assert not any((cache / "shards" / name).exists() for name in before["shard"].to_pylist())
 
