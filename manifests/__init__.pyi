@@ -1,8 +1,8 @@
-from ..core.errors import AvshardsError as AvshardsError
-from ..core.settings import Given as Given
 from .audit.report import Audit as Audit
 from .audit.report import audit_manifest as audit_manifest
 from .datasets.settings import ScanSettings as ScanSettings
+from .from_core import AvshardsError as AvshardsError
+from .from_core import Given as Given
 from .protocols import list_protocols as list_protocols
 from .protocols import select as select
 from .queries import query as query

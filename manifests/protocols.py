@@ -1,6 +1,6 @@
 """Protocols: named filters over one split, which hold manipulations out of training and test on them alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
