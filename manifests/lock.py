@@ -21,7 +21,7 @@ from pathlib import Path
 from pyarrow import fs
 
 from .errors import AvshardsError
-from .partial_files import remove_partial_files
+from .partial_files import remove_partial_files, target_of
 from .storage import Location, Place
 from .store import RECORD_FILE, read_record
 
@@ -87,6 +87,11 @@ def writer_lock(cache: Place, *, is_cache: bool = True) -> Iterator[Lease]:
                 _displace(location / entry.base_name)
         remove_partial_files(location)
         yield lease
+
+
+def is_left_by_writer(name: str) -> bool:
+    """Whether a file is a lease or half-written, and so no content of its folder."""
+    return name.startswith((_PREFIX, f".{_PREFIX}")) or target_of(name) is not None
 
 
 def _refuse_foreign(location: Location) -> None:

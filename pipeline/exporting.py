@@ -1,6 +1,7 @@
 """One series of tars per split, for readers that know nothing of the manifest. No sample is decoded."""
 
 import itertools
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from pyarrow import fs
 from tqdm import tqdm
 
 from ..manifests.errors import AvshardsError
+from ..manifests.lock import is_left_by_writer, writer_lock
 from ..manifests.protocols import select
 from ..manifests.schema import SPLITS, STORED, with_columns
 from ..manifests.storage import Location, Place, with_retries
@@ -23,6 +25,7 @@ from .bodies import read_bodies
 from .shard import LABEL_COLUMNS, WrittenShard, write_shard
 
 _COPIERS = 4
+_TAR_NAME = re.compile(r"[a-z]+-\d{6,}\.tar")
 
 
 @dataclass(frozen=True)
@@ -62,16 +65,24 @@ def export(
     tars = {split: _tars(split, rows, shard_megabytes * 1e6) for split, rows in chosen.items()}
     if not any(tars.values()):
         raise AvshardsError(f"There is nothing to export: {_why_empty(manifest, list(chosen))}.")
-    if target.info().type == fs.FileType.File or target.list():
+    if target.info().type == fs.FileType.File or not all(map(_TAR_NAME.fullmatch, _names_in(target))):
         raise AvshardsError(f"{target} holds something already; give an empty or a new folder.")
 
-    sizes = _copy(source, target, {name: rows for series in tars.values() for name, rows in series.items()}, progress)
+    with writer_lock(target, is_cache=False):
+        if _names_in(target):  # they may as well be the first to arrive of a copy, so they are not deleted
+            raise AvshardsError(f"{target} holds tars of an unfinished export; delete them, or give a new folder.")
+        all_tars = {name: rows for series in tars.values() for name, rows in series.items()}
+        sizes = _copy(source, target, all_tars, progress)
     series = [_series(target, split, own, sizes) for split, own in tars.items() if own]
     notes = [f"The {split} split has no processed video, and so no tar." for split, own in tars.items() if not own]
     notes += [f"Left out {count:,} videos whose status is {status}." for status, count in sorted(left_out.items())]
     if unsplit:
         notes.append(f"Left out {len(unsplit):,} videos that have no split.")
     return Export(series, pending, notes)
+
+
+def _names_in(folder: Location) -> list[str]:
+    return [entry.base_name for entry in folder.list() if not is_left_by_writer(entry.base_name)]
 
 
 def _why_empty(manifest: pa.Table, splits: list[str]) -> str:

@@ -12,6 +12,7 @@ ALLOWED = {
     "manifests/lock.py": "leases, and a folder that it made and nobody filled",
     "pipeline/exporting.py": "the tars of an export that did not finish, which are copies",
     "training/evaluation/plots.py": "an earlier evaluation's figure",
+    "training/ranks.py": "a rank's outcome, within its scratch folder",
 }
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..manifests.errors import AvshardsError
 from ..manifests.storage import Location
 from .loader.clips import ClipLoader
-from .runs import MODEL_FILE, Epoch
+from .runs import HISTORY_FILE, MODEL_FILE, Epoch, load_run
 from .step import Stepper
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -86,6 +86,9 @@ def load_checkpoint(run: Location, stepper: Stepper, loader: ClipLoader) -> Prog
         progress = Progress([Epoch(**epoch) for epoch in state["history"]], Tally(**state["tally"]))
     except (FileNotFoundError, safetensors.SafetensorError, RuntimeError, KeyError, ValueError, TypeError) as error:
         raise AvshardsError(f"{file} is missing or damaged; restore it, or train into a new folder.") from error
+    # The history is written after the checkpoint. Going on from an older one would overwrite a later, better model.
+    if len(progress.history) < len(load_run(run).history):
+        raise AvshardsError(f"{file} is older than {HISTORY_FILE}; restore the latest, or train into a new folder.")
     if state["scaler"]:
         stepper.scaler.load_state_dict(state["scaler"])
     loader.load_state_dict(state["loader"])

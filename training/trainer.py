@@ -14,13 +14,13 @@ from ..manifests.errors import AvshardsError
 from ..manifests.lock import writer_lock
 from ..manifests.processing_versions import MIXED_VERSIONS_ADVICE
 from ..manifests.settings import Given, differences
-from ..manifests.storage import PARTIAL_SUFFIX, Location, Place
-from .checkpoints import Progress, holds_steps, save_checkpoint
+from ..manifests.storage import Location, Place
+from .checkpoints import CHECKPOINT_FILE, Progress, holds_steps, save_checkpoint
 from .loader.settings import ClipSettings
 from .loop import train_rank
 from .planning import Plan
 from .ranks import Rank, count_ranks, run_on_ranks, run_on_ray, started_by_launcher
-from .runs import RECORD_FILE, Run, describe_last, load_run, write_record
+from .runs import MODEL_FILE, RECORD_FILE, Run, describe_last, load_run, write_record
 from .settings import SMALL_FRAME_SIZE, ComputeSettings, TrainSettings
 
 _FOLLOW_S = 5
@@ -92,8 +92,12 @@ def _choose_settings(
 
 
 def _has_begun(run: Run) -> bool:
-    """A run without a saved step starts afresh, so that a setting that failed at once can be changed."""
-    return bool(run.history) or holds_steps(run.location)
+    """Whether the folder shows any sign of training. Without one it starts afresh, with any settings."""
+    names = {entry.base_name for entry in run.location.list() if not entry.base_name.startswith(".")}
+    if CHECKPOINT_FILE not in names:
+        # All else is written after the first checkpoint, which must then have been lost or not yet copied.
+        return names != {RECORD_FILE}
+    return bool(run.history) or MODEL_FILE in names or holds_steps(run.location)
 
 
 @contextmanager
@@ -106,9 +110,6 @@ def _prepared(caches: list[Location], run: Location, settings: TrainSettings, cl
     if plan.mixture:
         logger.warning("%s %s", plan.mixture, MIXED_VERSIONS_ADVICE)
     with writer_lock(run, is_cache=False):
-        for entry in run.list():
-            if ".safetensors." in entry.base_name and entry.base_name.endswith(PARTIAL_SUFFIX):
-                (run / entry.base_name).delete()  # what a kill left behind
         stored = load_run(run) if (run / RECORD_FILE).exists() else None
         if stored and _has_begun(stored):
             _refuse_other(stored, plan)

@@ -87,7 +87,7 @@ def test_damage_stops_the_export_and_leaves_no_part_of_a_series(cache, tmp_path,
         shard.write_bytes(content[:4000] if damage == "is cut short" else content[:4000] + b"\xaa\xbb" + content[4002:])
     with pytest.raises(AvshardsError, match=damage):
         export(cache, tmp_path / "out", shard_megabytes=0.05)
-    assert not list((tmp_path / "out").iterdir())
+    assert not list(tmp_path.glob("out/*"))
 
 
 def test_ctrl_c_leaves_no_part_of_a_series(cli, cache, tmp_path, monkeypatch):
@@ -96,7 +96,7 @@ def test_ctrl_c_leaves_no_part_of_a_series(cli, cache, tmp_path, monkeypatch):
 
     monkeypatch.setattr(exporting, "write_manifest", interrupt)
     assert cli("export", cache, tmp_path / "out")[0] == 130
-    assert not list((tmp_path / "out").iterdir())
+    assert not list(tmp_path.glob("out/*"))
 
 
 @pytest.mark.parametrize(
@@ -114,3 +114,16 @@ def test_a_mistake_gets_one_line(cli, cache, tmp_path, out, arguments, message):
     assert (status, error.count("\n")) == (2, 1)
     assert message in error
     assert not (tmp_path / "out").exists()
+
+
+def test_a_killed_exports_partial_files_are_cleared_and_its_tars_are_not(cache, tmp_path):
+    out = tmp_path / "out"
+    out.mkdir()
+    for name in ("train-000000.tar", ".train-000001.tar.0a1b2c3d.partial"):
+        (out / name).write_text("left")
+    with pytest.raises(AvshardsError, match="tars of an unfinished export"):
+        export(cache, out)
+    assert [file.name for file in out.iterdir()] == ["train-000000.tar"]
+    (out / "train-000000.tar").rename(out / ".train-000000.tar.0a1b2c3d.partial")
+    assert export(cache, out).series
+    assert not list(out.glob(".*"))

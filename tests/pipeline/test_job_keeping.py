@@ -21,7 +21,8 @@ NAMES = names(7)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def session():
+def session(s3_endpoint):
+    """Started after the S3 server, whose address the workers inherit."""
     with ray_session(workers=2):
         yield
 
@@ -214,8 +215,11 @@ def test_a_sound_copy_is_not_deleted_in_favour_of_a_damaged_one(built):
     assert [file.name for file in built.set_aside()] == [double.name]
 
 
-def test_on_s3_a_copied_shard_is_deleted_and_one_that_tells_nothing_is_set_aside(built, s3):
-    """No video is pending, since this module's workers know nothing of the server."""
+def test_on_s3_a_copied_shard_is_deleted_and_one_that_tells_nothing_is_set_aside(built, s3, s3_endpoint):
+    import ray
+
+    endpoint_of_a_worker = ray.get(ray.remote(lambda: os.environ.get("AWS_ENDPOINT_URL")).remote())
+    assert endpoint_of_a_worker == s3_endpoint
     bucket = Location.of(s3) / "cache"
     for file in written(built.cache):
         (bucket / str(file.relative_to(built.cache))).write_bytes(file.read_bytes())

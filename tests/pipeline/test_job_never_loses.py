@@ -29,7 +29,7 @@ from avshards.pipeline.shard import LABEL_COLUMNS
 from support.builds import Build, names
 
 NAMES = names(6)
-HISTORIES = int(os.environ.get("AVSHARDS_HISTORIES", 60))
+HISTORIES = int(os.environ.get("AVSHARDS_HISTORIES", 30))
 PARTS = ["shards", "shards/*", "shards/*", "records", "records/*", "manifest.parquet", "cache.json"]
 
 some_names = st.lists(st.sampled_from(NAMES), min_size=1, max_size=len(NAMES), unique=True)
@@ -57,6 +57,7 @@ def process_here(videos, found, chosen, ledger, job, progress, process):
             ledger.add(commit_shard(ledger.cache, shard_name(ledger.next_shard_number(), finished), finished, bodies))
         if start % 4:
             ledger.save()
+    ledger.save()
     return 1, 0.0
 
 

@@ -254,3 +254,38 @@ def test_damaged_and_newer_runs_are_refused(labelled_cache, unbroken, tmp_path):
     (run / "run.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(AvshardsError, match="has run format 2"):
         load_run(run)
+
+
+@pytest.mark.parametrize("arrived", ["model.safetensors", "devices.json"])
+def test_a_half_copied_run_does_not_start_afresh(labelled_cache, unbroken, tmp_path, arrived):
+    for name in ("run.json", arrived):
+        shutil.copy(f"{unbroken.location}/{name}", tmp_path)
+    (tmp_path / ".history.json.0a1b2c3d.partial").write_text("half")
+    before = {name: (tmp_path / name).read_bytes() for name in ("run.json", arrived)}
+    with pytest.raises(AvshardsError, match="started with other settings"):
+        fit(labelled_cache, tmp_path, seed=4)
+    with pytest.raises(AvshardsError, match=r"checkpoint\.safetensors is missing"):
+        fit(labelled_cache, tmp_path, seed=3)
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_an_old_checkpoint_does_not_overwrite_a_later_model(labelled_cache, tmp_path):
+    fit(labelled_cache, tmp_path, epochs=1)
+    old = (tmp_path / "checkpoint.safetensors").read_bytes()
+    fit(labelled_cache, tmp_path, epochs=2)
+    (tmp_path / "checkpoint.safetensors").write_bytes(old)
+    with pytest.raises(AvshardsError, match=r"is older than history\.json"):
+        fit(labelled_cache, tmp_path, epochs=3)
+
+
+def test_an_evaluation_replaces_its_own_files_and_nobody_elses(unbroken, tmp_path):
+    evaluation = evaluate(unbroken)
+    (tmp_path / "metrics.json").write_text("mine")
+    with pytest.raises(AvshardsError, match=r"metrics\.json is not part of a whole evaluation"):
+        evaluation.save(tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+    evaluation.save(tmp_path / "own")
+    (tmp_path / "own/.scores.parquet.0a1b2c3d.partial").write_text("half")
+    evaluation.save(tmp_path / "own")
+    assert not list(tmp_path.rglob("*.partial"))

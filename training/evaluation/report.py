@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +13,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ...manifests.errors import AvshardsError
+from ...manifests.partial_files import remove_partial_files
 from ...manifests.storage import Location, Place
 from .candidates import Candidates
 from .metrics import FIGURES, measure, weighted_curve
 from .settings import EvaluationSettings
 
+_FILES = ("scores.parquet", "weighted_precision.parquet", "weighted_precision.png", "perturbations.png", "metrics.json")
+# They tell an evaluation's scores from a user's own table of that name.
+_OWN_COLUMNS = {"score", "predicted_fake", "manipulation", "num_tracks"}
 _METRICS = pa.schema(
     [("by", pa.string()), ("group", pa.string()), ("trimmed", pa.bool_())]
     + [(name, pa.int64()) for name in ("videos", "reals", "fakes")]
@@ -54,16 +59,31 @@ class Evaluation:
         return context | {"metrics": self.metrics.to_pylist()}
 
     def save(self, folder: Place) -> None:
+        """Write the tables, figures and last `metrics.json`. They replace an earlier evaluation's, and nobody else's."""
         from .plots import save_plots
 
-        location, scores = Location.of(folder), self.scores
+        location = Location.of(folder)
+        _refuse_foreign_files(location)
+        remove_partial_files(location, of=_FILES)
+        scores = self.scores
         if self.embeddings is not None:
             scores = scores.append_column("embedding", pa.array(list(self.embeddings), pa.list_(pa.float32())))
         for name, table in (("scores", scores), ("weighted_precision", self.curve)):
             with (location / f"{name}.parquet").create() as stream:
                 pq.write_table(table, stream)
-        (location / "metrics.json").write_bytes(json.dumps(self.summary(), indent=2).encode() + b"\n")
         save_plots(location, self.metrics, self.curve)
+        (location / "metrics.json").write_bytes(json.dumps(self.summary(), indent=2).encode() + b"\n")
+
+
+def _refuse_foreign_files(folder: Location) -> None:
+    """An evaluation's scores are written first, so they vouch for its other files."""
+    taken = [name for name in _FILES if (folder / name).exists()]
+    if not taken:
+        return
+    with suppress(FileNotFoundError, pa.ArrowInvalid), (folder / "scores.parquet").open() as file:
+        if set(pq.read_schema(file).names) >= _OWN_COLUMNS:
+            return
+    raise AvshardsError(f"{folder / taken[0]} is not part of a whole evaluation; move it, or give another folder.")
 
 
 def judge(
