@@ -5,6 +5,7 @@ import functools
 import os
 import posixpath
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -24,6 +25,8 @@ S3 = "s3://"
 PARTIAL_SUFFIX = ".partial"
 # The waits between attempts on storage that fails: half a minute in all.
 RETRY_DELAYS_S = (0.25, 1.0, 2.0, 4.0, 8.0, 16.0)
+# Of a large file, what is on its way to S3 at a time: a few of pyarrow's 10 MiB parts, which travel side by side.
+_UPLOAD_BYTES = 40 * 2**20
 _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 # pyarrow gives S3's answer only in its message, by the AWS SDK's name for it or by its number.
 _FORBIDDEN = re.compile(r"AWS Error (ACCESS_DENIED|\w+ \(HTTP status 403\))")
@@ -126,14 +129,21 @@ class Location:
             return file.read()
 
     @contextmanager
-    def create(self) -> Iterator[pa.NativeFile]:
-        """A stream for writing. The file appears whole when the block ends, or not at all."""
+    def create(self, *, large: bool = False) -> Iterator[pa.NativeFile]:
+        """A stream for writing. The file appears whole when the block ends, or not at all.
+
+        One for S3 waits in memory until then or, if it is `large`, in a temporary file.
+        """
+        if self.is_s3 and large:
+            with tempfile.TemporaryFile() as waiting:
+                yield pa.PythonFile(waiting, "w")
+                waiting.seek(0)
+                _uninterrupted(functools.partial(self._upload_file, waiting))
+            return
         if self.is_s3:
             whole = pa.BufferOutputStream()
             yield whole
-            # Closing a stream publishes it. Ctrl-C interrupts the main thread alone, so it cannot cut this one short.
-            with ThreadPoolExecutor(1) as uploader:
-                uploader.submit(self._upload, whole.getvalue()).result()
+            _uninterrupted(functools.partial(self._upload, whole.getvalue()))
             return
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -159,6 +169,18 @@ class Location:
     def _upload(self, content: pa.Buffer) -> None:
         with telling_refusals(), self.filesystem.open_output_stream(self.path, compression=None) as stream:
             stream.write(content)
+
+    def _upload_file(self, file: BinaryIO) -> None:
+        with telling_refusals(), self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            while content := file.read(_UPLOAD_BYTES):
+                stream.write(content)
+                stream.flush()  # waits for the parts, which pyarrow would otherwise queue in memory without bound
+
+
+def _uninterrupted(upload: Callable[[], None]) -> None:
+    """Closing a stream publishes it. Ctrl-C interrupts the main thread alone, so it cannot cut this upload short."""
+    with ThreadPoolExecutor(1) as uploader:
+        uploader.submit(upload).result()
 
 
 Place = str | os.PathLike[str] | Location

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from ..manifests.protocols import select
 from ..manifests.schema import SPLITS, STORED, with_columns
 from ..manifests.storage import Location, Place, with_retries
 from ..manifests.store import read_manifest, write_manifest
-from .bodies import read_bodies
+from .bodies import BodyReader
 from .shard import LABEL_COLUMNS, WrittenShard, write_shard
 
 _COPIERS = 4
@@ -100,7 +101,7 @@ def _copy(cache: Location, target: Location, tars: dict[str, pa.Table], progress
     bar = tqdm(total=total, unit="B", unit_scale=True, disable=None if progress else True, leave=False)
 
     def write(name: str) -> WrittenShard:
-        written = with_retries(lambda: write_shard(target / name, _samples(cache, tars[name], stopped)))
+        written = with_retries(lambda: _write_tar(cache, target / name, tars[name], stopped))
         bar.update(written.size)
         return written
 
@@ -122,13 +123,17 @@ def _copy(cache: Location, target: Location, tars: dict[str, pa.Table], progress
     return {name: tar.size for name, tar in written.items()}
 
 
-def _samples(cache: Location, rows: pa.Table, stopped: threading.Event) -> Iterator[tuple[dict[str, Any], memoryview]]:
-    """Checked bodies, each valid until the next is read."""
+def _write_tar(cache: Location, tar: Location, rows: pa.Table, stopped: threading.Event) -> WrittenShard:
     needed = rows.select(["key", *LABEL_COLUMNS, *STORED.names]).to_pylist()
-    for row, body in zip(needed, read_bodies(cache, needed), strict=True):
-        if stopped.is_set():
-            raise CancelledError
-        yield row, body
+    with closing(BodyReader(cache)) as bodies:
+
+        def parts(row: dict[str, Any]) -> Iterator[memoryview]:
+            for part in bodies.parts(row):
+                if stopped.is_set():
+                    raise CancelledError
+                yield part
+
+        return write_shard(tar, [(row, parts(row)) for row in needed])
 
 
 def _series(target: Location, split: str, tars: dict[str, pa.Table], sizes: dict[str, int]) -> Series:

@@ -7,10 +7,12 @@ for an FFT, so the transform is two matrix products instead.
 import functools
 import threading
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 
 from .torch_addons import load_addon
+from .waveform import Waveform
 
 N_FFT = 321
 HOP = 160
@@ -23,6 +25,8 @@ _HALF = N_FFT // 2
 _BLOCK = 16
 # Columns per pass, which keeps the working arrays in the processor's cache.
 _PASS = 8 * _BLOCK
+# Columns of a long waveform that are computed at a time: 27 seconds at 48 kHz.
+_SPAN = 64 * _PASS
 _WARNING_FILTERS = threading.Lock()
 
 
@@ -52,6 +56,15 @@ def log_mel(waveform: np.ndarray, sample_rate: int, *, max_hz: float | None = No
         np.matmul(power, bands, out=blocks[part])
     mel += _EPSILON
     return np.log(mel, out=mel)[:columns].T
+
+
+def log_mel_spans(waveform: Waveform | np.ndarray, sample_rate: int) -> Iterator[np.ndarray]:
+    """Exactly the columns of `log_mel` for int16 samples, a span at a time."""
+    for first in range(0, -(-len(waveform) // HOP), _SPAN):
+        # A whole pass on each side leaves every column at its place in the matrix products, so it rounds the same.
+        before = min(first, _PASS)
+        samples = waveform[(first - before) * HOP : (first + _SPAN + _PASS) * HOP]
+        yield log_mel(samples / np.float32(32768), sample_rate)[:, before : before + _SPAN]
 
 
 @functools.cache

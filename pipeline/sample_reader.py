@@ -113,11 +113,10 @@ class SampleReader:
 
 
 def read_packed(key: str, sample: PackedSample, *, crop_size: int) -> SampleReader:
-    """For a sample that is in memory and in no shard."""
-    body = memoryview(sample.body)
+    """For a sample that has just been made, and is in no shard."""
     return SampleReader(
         key,
-        lambda start, size: body[start : start + size],
+        lambda start, size: sample.body[start : start + size],
         index_bytes=sample.index_bytes,
         index_crc=sample.index_crc,
         crop_size=crop_size,

@@ -10,13 +10,19 @@ A body is the same bytes wherever it lies, so shards are written, rewritten and 
 """
 
 import enum
+import functools
 import io
 import tarfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import safetensors.numpy
 from zlib_ng.zlib_ng import crc32
+
+from .mel import N_MELS
+from .spool import Joined, Piece, Spool
+from .waveform import Waveform, spans_of
 
 BLOCK = tarfile.BLOCKSIZE
 # The loader's default step: its default window is then one contiguous range.
@@ -35,7 +41,7 @@ class FaceState(enum.IntEnum):
 class EncodedTrack:
     """One face over all T frames of a video. Coordinates are pixels of the frame as displayed."""
 
-    images: list[bytes]
+    images: Sequence[Piece]
     states: np.ndarray  # uint8 [T], FaceState
     face_boxes: np.ndarray  # float32 [T, 4], x0 y0 x1 y1
     landmarks: np.ndarray  # float32 [T, 5, 2], x y of the eyes, the nose and the corners of the mouth
@@ -48,62 +54,107 @@ class EncodedVideo:
     times_s: np.ndarray  # float64 [T], 0 at the first frame
     tracks: list[EncodedTrack]  # the main face first
     image_suffix: str
-    waveform: np.ndarray | None  # int16 [S], sample 0 at time 0
-    mel: np.ndarray | None  # [64, columns]
+    waveform: Waveform | np.ndarray | None  # int16 [S], sample 0 at time 0
+    mel: Iterable[np.ndarray] | None  # spans of [64, columns], in order
 
 
 @dataclass(frozen=True)
 class PackedSample:
-    body: bytes
+    body: bytes | Joined  # left in its pieces where it is larger than the spool's budget
     index_bytes: int
     index_crc: int
 
 
-def pack_sample(key: str, video: EncodedVideo) -> PackedSample:
-    parts: list[bytes] = []
-    end = 0
-
-    def add(suffix: str, content: bytes) -> tuple[int, int]:
-        """Append a member; its first block after the index, and its size."""
-        nonlocal end
-        header, padding = tar_framing(f"{key}.{suffix}", len(content))
-        parts.extend((header, content, padding))
-        first = (end + len(header)) // BLOCK
-        end += len(header) + len(content) + len(padding)
-        return first, len(content)
-
-    geometry = {
-        name: np.stack([getattr(track, name) for track in video.tracks])
-        for name in ("states", "face_boxes", "landmarks", "scores", "crop_transforms")
-    }
-    archive = io.BytesIO()
-    np.savez(archive, allow_pickle=False, times_s=video.times_s, **geometry)
-    index = {"times_s": video.times_s, "states": geometry["states"]}
-    index["tracks"] = np.array([*add("tracks.npz", archive.getvalue()), crc32(archive.getvalue())], np.uint32)
+def pack_sample(key: str, video: EncodedVideo, spool: Spool | None = None) -> PackedSample:
+    """Lay out the body. `spool` takes what is made here; give the one that holds the frames, to share its budget."""
+    spool = spool or Spool()
+    members = _Members(key, spool)
+    index = {"times_s": video.times_s, "states": np.stack([track.states for track in video.tracks])}
+    index["tracks"] = _add_tracks(members, video, spool)
 
     if video.waveform is not None and video.mel is not None:
-        for name, array in (("mel", np.asfortranarray(video.mel, np.float16)), ("waveform", video.waveform)):
-            file = io.BytesIO()
-            np.save(file, array)
-            content = file.getvalue()
-            index[name] = np.array([*add(f"{name}.npy", content), len(content) - array.nbytes], np.uint32)
-            crcs = [crc32(content[start : start + CHUNK]) for start in range(0, len(content), CHUNK)]
-            index[f"{name}_crcs"] = np.array(crcs, np.uint32)
+        for name, pieces in (("mel", _mel_npy(video.mel, spool)), ("waveform", _waveform_npy(video.waveform, spool))):
+            header_bytes = len(pieces[0])
+            index[name] = np.array([*members.add(f"{name}.npy", pieces), header_bytes], np.uint32)
+            index[f"{name}_crcs"] = np.fromiter(_chunk_crcs(Joined(pieces)), np.uint32)
 
     index["frames"] = np.empty((len(video.tracks), len(video.times_s), 3), np.uint32)
     for number, track in enumerate(video.tracks):
         for frame in sorted(range(len(track.images)), key=lambda frame: frame % INTERLEAVE):
             image = track.images[frame]
-            place = add(f"face{number}.{frame:06d}.{video.image_suffix}", image)
-            index["frames"][number, frame] = (*place, crc32(image))
+            place = members.add(f"face{number}.{frame:06d}.{video.image_suffix}", [image])
+            index["frames"][number, frame] = (*place, crc32(bytes(image)))
 
     content = safetensors.numpy.save(index)
     header, padding = tar_framing(f"{key}.index.safetensors", len(content))
-    return PackedSample(b"".join([header, content, padding, *parts]), len(content), crc32(content))
+    body = Joined([header, content, padding, *members.pieces])
+    return PackedSample(body[:] if len(body) <= spool.budget_bytes else body, len(content), crc32(content))
 
 
 def tar_framing(name: str, size: int) -> tuple[bytes, bytes]:
     """What goes before and after a member's content. Keys are short enough for the header to be one block."""
     info = tarfile.TarInfo(name)
     info.size = size
-    return info.tobuf(tarfile.USTAR_FORMAT), bytes(-size % BLOCK)
+    return info.tobuf(tarfile.USTAR_FORMAT), _zeros(-size % BLOCK)
+
+
+@functools.cache
+def _zeros(size: int) -> bytes:
+    """Shared, since an hour's frames would otherwise hold 100 MB of padding."""
+    return bytes(size)
+
+
+class _Members:
+    """The tar members that follow the index."""
+
+    def __init__(self, key: str, spool: Spool) -> None:
+        self._key = key
+        self._spool = spool
+        self._end = 0
+        self.pieces: list[Piece] = []
+
+    def add(self, suffix: str, content: Sequence[Piece]) -> tuple[int, int]:
+        """Append a member. Returns its content's first block after the index, and its size."""
+        size = sum(map(len, content))
+        header, padding = tar_framing(f"{self._key}.{suffix}", size)
+        self.pieces += (self._spool.keep(header), *content, padding)
+        first_block = (self._end + len(header)) // BLOCK
+        self._end += len(header) + size + len(padding)
+        return first_block, size
+
+
+def _add_tracks(members: _Members, video: EncodedVideo, spool: Spool) -> np.ndarray:
+    """Append `tracks.npz`. Returns its entry in the index."""
+    geometry = {
+        name: np.stack([getattr(track, name) for track in video.tracks])
+        for name in ("states", "face_boxes", "landmarks", "scores", "crop_transforms")
+    }
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, times_s=video.times_s, **geometry)
+    content = archive.getvalue()
+    return np.array([*members.add("tracks.npz", [spool.keep(content)]), crc32(content)], np.uint32)
+
+
+def _mel_npy(spans: Iterable[np.ndarray], spool: Spool) -> list[Piece]:
+    pieces = [spool.keep(span.astype(np.float16).tobytes(order="F")) for span in spans]
+    columns = sum(map(len, pieces)) // (N_MELS * np.float16().itemsize)
+    # A single column is in both orders, and NumPy then names the usual one.
+    return [_npy_header(np.dtype(np.float16), (N_MELS, columns), fortran_order=columns > 1), *pieces]
+
+
+def _waveform_npy(waveform: Waveform | np.ndarray, spool: Spool) -> list[Piece]:
+    header = _npy_header(np.dtype(np.int16), (len(waveform),), fortran_order=False)
+    return [header, *(spool.keep(span.tobytes()) for span in spans_of(waveform))]
+
+
+def _npy_header(dtype: np.dtype, shape: tuple[int, ...], *, fortran_order: bool) -> bytes:
+    """What `np.save` writes before such an array."""
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": fortran_order, "shape": shape})
+    return file.getvalue()
+
+
+def _chunk_crcs(content: Joined) -> Iterator[int]:
+    for span in content:  # each but the last is a whole number of chunks
+        for start in range(0, len(span), CHUNK):
+            yield crc32(span[start : start + CHUNK])

@@ -1,7 +1,7 @@
 """A shard: a plain WebDataset tar of samples, each a small JSON of labels followed by its body."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,15 @@ from zlib_ng.zlib_ng import crc32
 
 from ..manifests.storage import Location
 from .sample_writer import BLOCK, tar_framing
+from .spool import IN_MEMORY_BYTES
 
 SHARDS_FOLDER = "shards"
 # What a reader without the manifest needs. The split is not among them, since it changes without touching a shard.
 LABEL_COLUMNS = ("path", "label", "video_fake", "audio_fake", "method", "identity", "identities", "sample_rate")
 TRAILER = bytes(2 * BLOCK)
+
+# A body in memory, or its parts in order.
+Body = bytes | memoryview | Iterable[bytes | memoryview]
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,11 @@ class WrittenShard:
     sample_offsets: list[int]  # of each body
 
 
-def write_shard(target: Location, samples: Iterable[tuple[Mapping[str, Any], bytes | memoryview]]) -> WrittenShard:
+def write_shard(target: Location, samples: Sequence[tuple[Mapping[str, Any], Body]]) -> WrittenShard:
     """Write (manifest row, body) pairs. The shard appears whole or not at all."""
     size, crc, offsets = 0, 0, []
-    with target.create() as stream:
+    has_long_video = any(row.get("sample_bytes", 0) > IN_MEMORY_BYTES for row, _ in samples)
+    with target.create(large=has_long_video) as stream:
 
         def write(content: bytes | memoryview) -> None:
             nonlocal size, crc
@@ -36,7 +41,8 @@ def write_shard(target: Location, samples: Iterable[tuple[Mapping[str, Any], byt
         for row, body in samples:
             write(labels_member(row))
             offsets.append(size)
-            write(body)
+            for part in [body] if isinstance(body, bytes | memoryview) else body:
+                write(part)
         write(TRAILER)
     return WrittenShard(size, crc, offsets)
 

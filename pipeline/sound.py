@@ -1,5 +1,6 @@
 """A video's sound as mono samples on the pictures' clock, and the silence at its ends."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -12,6 +13,8 @@ from av.container import InputContainer
 
 from .clock import RESTART_S
 from .decoding import RefusedVideoError, check_duration, decode_pictures, open_container, video_stream
+from .spool import Spool
+from .waveform import Waveform, spans_of
 
 SILENCE_DB = 20
 MIN_SILENCE_S = 0.02
@@ -25,14 +28,19 @@ _SPARE_PACKETS, _MAX_LOST_SHARE = 2, 0.05
 
 @dataclass(frozen=True)
 class Sound:
-    waveform: np.ndarray  # int16 [S], sample 0 at the first frame; zeros where the file has no sound
+    samples: Waveform  # sample 0 at the first frame; zeros where the file has no sound
     sample_rate: int
     channels: int  # in the file
     codec: str
     offset_s: float  # where the file's sound starts; negative before the first frame
 
+    @functools.cached_property
+    def waveform(self) -> np.ndarray:
+        """All the samples in memory, int16 [S]."""
+        return self.samples[:]
 
-def read_sound(file: BinaryIO, *, origins_s: Sequence[float] = ()) -> Sound | None:
+
+def read_sound(file: BinaryIO, *, origins_s: Sequence[float] = (), spool: Spool | None = None) -> Sound | None:
     """The stream that a player plays, or None. `origins_s` are those of the pictures' `Clock`, where it is known."""
     if not origins_s:
         with closing(decode_pictures(file)) as pictures:  # type: ignore[type-var]
@@ -49,27 +57,28 @@ def read_sound(file: BinaryIO, *, origins_s: Sequence[float] = ()) -> Sound | No
             return None
         rate, channels, offset_s = first.sample_rate, first.layout.nb_channels, (first.time or 0.0) - origins_s[0]
         check_duration(abs(offset_s))
-        runs = _unbroken_runs(first, frames, origins_s)
-        pieces = [(round(start_s * rate), _mono(run, rate)) for start_s, run in runs]
+        waveform = Waveform(spool or Spool())
+        for start_s, run in _unbroken_runs(first, frames, origins_s):
+            position = round(start_s * rate)
+            for samples in _mono(run, rate):
+                waveform.place(position, samples)
+                position += len(samples)
         codec = stream.codec_context.codec.canonical_name
-
-    length = max(start + len(samples) for start, samples in pieces)
-    if length <= 0:
-        return None
-    waveform = np.zeros(length, np.int16)
-    for start, samples in pieces:
-        waveform[max(start, 0) : max(start + len(samples), 0)] = samples[max(-start, 0) :]
-    return Sound(waveform, rate, channels, codec, offset_s)
+    return Sound(waveform, rate, channels, codec, offset_s) if len(waveform) else None
 
 
-def edge_silence_s(waveform: np.ndarray, sample_rate: int) -> tuple[float, float]:
+def peak_level(waveform: Waveform) -> float:
+    """The loudest sample, as a share of full scale."""
+    return max(max(int(span.max()), -int(span.min())) for span in spans_of(waveform)) / 32768
+
+
+def edge_silence_s(waveform: Waveform | np.ndarray, sample_rate: int) -> tuple[float, float]:
     """How long the start and the end stay 20 dB under the loudest 20 ms; 0 where that is less than 20 ms.
 
     Where there is no sound at all, all of it is leading silence.
     """
     step = max(1, round(_LEVEL_STEP_S * sample_rate))
-    blocks = np.pad(waveform, (0, -len(waveform) % step)).reshape(-1, step)
-    power = np.einsum("ij,ij->i", blocks, blocks, dtype=np.float32, casting="unsafe")
+    power = np.concatenate([_power(samples, step) for samples in spans_of(waveform, multiple_of=step)])
     span = round(MIN_SILENCE_S / _LEVEL_STEP_S)
     loudest = np.convolve(power, np.ones(span) / span).max()
     loud = np.flatnonzero(power > loudest / 10 ** (SILENCE_DB / 10))
@@ -80,6 +89,12 @@ def edge_silence_s(waveform: np.ndarray, sample_rate: int) -> tuple[float, float
         leading / sample_rate if leading >= span * step else 0.0,
         trailing / sample_rate if trailing >= span * step else 0.0,
     )
+
+
+def _power(samples: np.ndarray, step: int) -> np.ndarray:
+    """The sum of squares of every `step` samples."""
+    blocks = np.pad(samples, (0, -len(samples) % step)).reshape(-1, step)
+    return np.einsum("ij,ij->i", blocks, blocks, dtype=np.float32, casting="unsafe")
 
 
 def _frames(container: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
@@ -120,17 +135,22 @@ def _unbroken_runs(
     return itertools.groupby(itertools.chain([first], rest), run_of)
 
 
-def _mono(frames: Iterator[av.AudioFrame], sample_rate: int) -> np.ndarray:
-    # Many frames are mixed down at a time, since the resampler's cost is mostly per call.
-    resampler, queue = av.AudioResampler("s16", "mono", sample_rate), av.AudioFifo()
-    mixed = []
+def _mono(frames: Iterator[av.AudioFrame], sample_rate: int) -> Iterator[np.ndarray]:
+    """The frames mixed down to int16, about a second at a time."""
+    resampler = av.AudioResampler("s16", "mono", sample_rate)
+    flush = [None]
+    for gathered in itertools.chain(_gathered(frames, sample_rate), flush):
+        for mixed in resampler.resample(gathered):
+            yield mixed.to_ndarray()[0]
+
+
+def _gathered(frames: Iterator[av.AudioFrame], count: int) -> Iterator[av.AudioFrame | None]:
+    """Frames joined until they have `count` samples, since the resampler's cost is mostly per call."""
+    queue = av.AudioFifo()
     for frame in frames:
         frame.pts = None
         queue.write(frame)
-        if queue.samples >= sample_rate:
-            mixed += resampler.resample(queue.read())
+        if queue.samples >= count:
+            yield queue.read()
     if queue.samples:
-        mixed += resampler.resample(queue.read())
-    return np.concatenate(
-        [np.zeros(0, np.int16), *(frame.to_ndarray()[0] for frame in mixed + resampler.resample(None))]
-    )
+        yield queue.read()

@@ -10,6 +10,7 @@ import io
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,7 @@ from webdataset.utils import pytorch_worker_info
 from ..manifests.errors import AvshardsError
 from ..manifests.schema import STORED
 from ..manifests.storage import Location, with_retries
-from .bodies import read_bodies
+from .bodies import BodyReader
 from .following import SampleFollower
 from .images import SUFFIXES
 from .sample_writer import tar_framing
@@ -120,10 +121,14 @@ def _open_tars(
 
 def _tar_of(cache: Location, row: dict[str, Any], follower: SampleFollower) -> bytes:
     """The sample's body, after labels from the manifest: those in the shard may be older, and have no split."""
-    (body,) = read_bodies(cache, [row], follower)
     labels = json.dumps({name: row[name] for name in _JSON_COLUMNS}).encode()
     header, padding = tar_framing(f"{row['key']}.json", len(labels))
-    return b"".join([header, labels, padding, body, TRAILER])
+    tar = io.BytesIO()
+    tar.writelines([header, labels, padding])
+    with closing(BodyReader(cache, follower)) as bodies:
+        tar.writelines(bodies.parts(row))
+    tar.write(TRAILER)
+    return tar.getvalue()
 
 
 def _is_plain_member(name: str) -> bool:

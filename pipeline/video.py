@@ -18,13 +18,14 @@ from .faces.boxes import longer_sides
 from .faces.whole_frames import whole_frame_track
 from .hashing import content_hash
 from .images import SUFFIXES
-from .mel import log_mel
+from .mel import log_mel_spans
 from .memory import keep_freed_frames
 from .perturb.plan import plan_for
 from .picture import Picture
 from .sample_writer import EncodedTrack, EncodedVideo, FaceState, PackedSample, pack_sample
 from .settings import PreprocessSettings
-from .sound import Sound, edge_silence_s, read_sound
+from .sound import Sound, edge_silence_s, peak_level, read_sound
+from .spool import Spool
 
 _COPY_IN_MEMORY_BYTES = 128 * 2**20
 
@@ -42,18 +43,24 @@ def set_up_worker() -> None:
     keep_freed_frames()
 
 
-def process_video(file: BinaryIO, *, key: str, settings: PreprocessSettings, device: str = "cpu") -> ProcessedVideo:
-    """A fault of the video becomes its status. An error in reading `file` is the storage's, and is raised."""
+def process_video(
+    file: BinaryIO, *, key: str, settings: PreprocessSettings, device: str = "cpu", spool: Spool | None = None
+) -> ProcessedVideo:
+    """A fault of the video becomes its status. An error in reading `file` is the storage's, and is raised.
+
+    Frames and sound wait in `spool`, by default a new one, so a long video takes little more memory than a short one.
+    """
+    spool = spool or Spool()
     started = time.perf_counter()
     row: dict[str, Any] = {"status": "ok", "error": None}
     sample = None
     try:
         # The source is read once, whatever the storage; FFmpeg then seeks in the copy.
-        with tempfile.SpooledTemporaryFile(_COPY_IN_MEMORY_BYTES) as spool:
-            copy = cast(BinaryIO, spool)
+        with tempfile.SpooledTemporaryFile(_COPY_IN_MEMORY_BYTES) as temporary:
+            copy = cast(BinaryIO, temporary)
             _copy(file, copy)
             row["content_hash"] = content_hash(copy)
-            sample = pack_sample(key, _encode(copy, key, row, settings, device))
+            sample = pack_sample(key, _encode(copy, key, row, settings, device, spool), spool)
         row |= {"sample_bytes": len(sample.body), "index_bytes": sample.index_bytes, "index_crc": sample.index_crc}
     except RefusedVideoError as refusal:
         row |= {"status": refusal.status, "error": str(refusal)}
@@ -73,7 +80,9 @@ def _copy(file: BinaryIO, copy: BinaryIO) -> None:
     copy.seek(0)
 
 
-def _encode(file: BinaryIO, key: str, row: dict[str, Any], settings: PreprocessSettings, device: str) -> EncodedVideo:
+def _encode(
+    file: BinaryIO, key: str, row: dict[str, Any], settings: PreprocessSettings, device: str, spool: Spool
+) -> EncodedVideo:
     """Measurements go into `row` as they are made, so that a video without a face keeps them."""
     facts = inspect_video(file)
     pictures, frame_step_s, perturbation = decode_pictures(file), facts.frame_step_s, None
@@ -90,7 +99,7 @@ def _encode(file: BinaryIO, key: str, row: dict[str, Any], settings: PreprocessS
             stamps_s.append(picture.stamp_s)
             yield picture
 
-    tracks = _tracks(noted(pictures), frame_step_s, settings, device)
+    tracks = _tracks(noted(pictures), frame_step_s, settings, device, spool)
     if perturbation and not settings.cropped:
         tracks = perturbation.without_pasted_faces(tracks)
     clock = clock_of(stamps_s, frame_step_s, facts.max_gap_s)
@@ -105,7 +114,8 @@ def _encode(file: BinaryIO, key: str, row: dict[str, Any], settings: PreprocessS
         video_codec=facts.codec,
         num_tracks=len(tracks),
     )
-    sound = None if perturbation and perturbation.plan.mutes else read_sound(file, origins_s=clock.origins_s)
+    is_muted = perturbation and perturbation.plan.mutes
+    sound = None if is_muted else read_sound(file, origins_s=clock.origins_s, spool=spool)
     if sound:
         row.update(_sound_columns(sound, duration_s))
     if not tracks:
@@ -113,30 +123,30 @@ def _encode(file: BinaryIO, key: str, row: dict[str, Any], settings: PreprocessS
     if not settings.cropped:
         row.update(_face_columns(tracks[0]))
 
-    mel = log_mel(sound.waveform / np.float32(32768), sound.sample_rate) if sound else None
-    return EncodedVideo(times_s, tracks, SUFFIXES[settings.image_format], sound.waveform if sound else None, mel)
+    mel = log_mel_spans(sound.samples, sound.sample_rate) if sound else None
+    return EncodedVideo(times_s, tracks, SUFFIXES[settings.image_format], sound.samples if sound else None, mel)
 
 
 def _tracks(
-    pictures: Iterator[Picture], frame_step_s: float, settings: PreprocessSettings, device: str
+    pictures: Iterator[Picture], frame_step_s: float, settings: PreprocessSettings, device: str, spool: Spool
 ) -> list[EncodedTrack]:
     if settings.cropped:
-        return [whole_frame_track(pictures, settings)]
+        return [whole_frame_track(pictures, settings, spool)]
     # Importing MTCNN takes seconds, which cropped videos need not spend.
     from .faces.tracks import find_tracks
 
-    return find_tracks(pictures, frame_step_s=frame_step_s, settings=settings, device=device)
+    return find_tracks(pictures, frame_step_s=frame_step_s, settings=settings, device=device, spool=spool)
 
 
 def _sound_columns(sound: Sound, duration_s: float) -> dict[str, Any]:
-    leading_s, trailing_s = edge_silence_s(sound.waveform, sound.sample_rate)
+    leading_s, trailing_s = edge_silence_s(sound.samples, sound.sample_rate)
     return {
         "audio_codec": sound.codec,
         "sample_rate": sound.sample_rate,
         "channels": sound.channels,
         "audio_offset_s": sound.offset_s,
-        "audio_excess_s": len(sound.waveform) / sound.sample_rate - duration_s,
-        "peak_level": max(int(sound.waveform.max()), -int(sound.waveform.min())) / 32768,
+        "audio_excess_s": len(sound.samples) / sound.sample_rate - duration_s,
+        "peak_level": peak_level(sound.samples),
         "leading_silence_s": leading_s,
         "trailing_silence_s": trailing_s,
     }

@@ -1,8 +1,9 @@
 """`predict`: raw videos through the preprocessing, the clips and the scoring that a cache would give them."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, cast
 
 import joblib
@@ -24,7 +25,7 @@ from .devices import CPU, has_gpu, usable_gpu
 from .evaluation.scoring import SCORE_COLUMNS, Scorer, clips_to_score, score_columns, score_videos
 from .evaluation.settings import PredictSettings
 from .loader.batches import collate
-from .loader.windows import cut_windows
+from .loader.windows import Window, cut_windows
 from .runs import Run, RunRecord, load_run
 
 _COLUMNS = pa.schema(
@@ -32,7 +33,7 @@ _COLUMNS = pa.schema(
 )
 # A worker takes as long to start as a few videos take to process.
 _VIDEOS_PER_WORKER = 4
-# Each round's samples wait in memory until they are scored.
+# Each round's clips wait in memory until they are scored. At one clip a face, a round is this many videos a worker.
 _ROUND_PER_WORKER = 16
 
 
@@ -41,6 +42,15 @@ class _Unreadable:
     """A video, or a folder that may hold some, that cannot even be opened."""
 
     error: str
+
+
+@dataclass(frozen=True)
+class _Clips:
+    """What scoring needs of a video, which does not grow with its length. One that failed has only its row."""
+
+    row: dict[str, Any]
+    untrimmed: list[Window] = field(default_factory=list)
+    trimmed: list[Window] = field(default_factory=list)
 
 
 def predict(
@@ -60,7 +70,7 @@ def predict(
     processed = _process_all(list(files.values()), run.record, settings)
     shown = tqdm(processed, "Videos", len(files), leave=False, disable=None if progress else True)
     rows = [
-        video.row | {"path": name} | _score(video, run.record, settings, scorer)
+        video.row | {"path": name} | _score(video, settings, scorer, device)
         for name, video in zip(files, shown, strict=True)
     ]
     return pa.Table.from_pylist(rows, _COLUMNS)
@@ -94,21 +104,39 @@ def _find(places: Sequence[Place]) -> Iterator[tuple[str, Location | _Unreadable
             yield f"{folder}/{printable(path)}", _Unreadable(error)
 
 
-def _process_all(
-    files: list[Location | _Unreadable], record: RunRecord, settings: PredictSettings
-) -> Iterator[ProcessedVideo]:
+def _process_all(files: list[Location | _Unreadable], record: RunRecord, settings: PredictSettings) -> Iterator[_Clips]:
     # Perturbations belong to a robustness set, not to the way that a model sees a video.
     preprocessing = replace(record.preprocessing, perturb=None)
     largest_px = record.largest_source_px if preprocessing.cropped and settings.cropped is None else None
     if settings.cropped is not None:
         preprocessing = replace(preprocessing, cropped=settings.cropped)
     workers = settings.workers or max(1, min(joblib.cpu_count(), len(files) // _VIDEOS_PER_WORKER))
-    size = 1 if workers == 1 else workers * _ROUND_PER_WORKER
+    clips_per_face = clips_to_score(record, settings, trimmed=False).clips
+    size = 1 if workers == 1 else workers * math.ceil(_ROUND_PER_WORKER / clips_per_face)
+    task = joblib.delayed(_clips_of)
     with joblib.Parallel(workers, batch_size=1) as parallel:
         for start in range(0, len(files), size):
             yield from parallel(
-                joblib.delayed(_process)(file, preprocessing, largest_px) for file in files[start : start + size]
+                task(file, preprocessing, largest_px, record, settings) for file in files[start : start + size]
             )
+
+
+def _clips_of(
+    location: Location | _Unreadable,
+    preprocessing: PreprocessSettings,
+    largest_crop_px: int | None,
+    record: RunRecord,
+    settings: PredictSettings,
+) -> _Clips:
+    """Process a video and cut its clips in one place, so that the sample goes no further."""
+    video = _process(location, preprocessing, largest_crop_px)
+    if video.sample is None:
+        return _Clips(video.row)
+    reader = read_packed(video.row["content_hash"], video.sample, crop_size=record.preprocessing.crop_size)
+    row = {"sample_rate": None} | video.row  # a video without sound has no such columns
+    untrimmed = cut_windows(reader, row, clips_to_score(record, settings, trimmed=False), record.audio)
+    trimmed = cut_windows(reader, row, clips_to_score(record, settings, trimmed=True), record.audio)
+    return _Clips(video.row, untrimmed, trimmed)
 
 
 def _process(
@@ -141,13 +169,13 @@ def _longer_side(file: BinaryIO) -> int:
         return 0  # `process_video` says why
 
 
-def _score(video: ProcessedVideo, record: RunRecord, settings: PredictSettings, scorer: Scorer) -> dict[str, Any]:
-    if video.sample is None:
+def _score(video: _Clips, settings: PredictSettings, scorer: Scorer, device: torch.device) -> dict[str, Any]:
+    if not video.untrimmed:
         return {}
-    reader = read_packed(video.row["content_hash"], video.sample, crop_size=record.preprocessing.crop_size)
-    row = {"sample_rate": None} | video.row  # a video without sound has no such columns
     scored = []
-    for trimmed in (False, True):
-        windows = cut_windows(reader, row, clips_to_score(record, settings, trimmed=trimmed), record.audio)
-        scored.append(score_videos(scorer.score(collate(windows)), settings)[reader.key])
+    for windows in (video.untrimmed, video.trimmed):
+        # Each clip in a batch takes hundreds of megabytes of activations, which only a GPU has apart from the workers.
+        batches = [[window] for window in windows] if device == CPU else [windows]
+        clips = [clip for batch in batches for clip in scorer.score(collate(batch))]
+        scored.append(score_videos(clips, settings)[video.row["content_hash"]])
     return score_columns(*scored)

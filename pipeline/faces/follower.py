@@ -58,11 +58,11 @@ class Follower:
             (face,) = self._detector.refine(picture, face.box[None])
         found = face.score >= _KEEP_SCORE
         if found and (sudden or crowded or change > _VIOLENT):
-            before, after = Look(self._picture, box), Look(picture, face.box)
+            before, after = Look.at(self._picture, box), Look.at(picture, face.box)
             # Amid waving hands or a fast turn, shapes differ from frame to frame and only the colours hold.
             found = before.is_like(after) if sudden or crowded else before.could_be(after)
             if not found:
-                found = self.relit = before.is_relit(Look(picture, box))
+                found = self.relit = before.is_relit(Look.at(picture, box))
         if not found:
             self.lost_suddenly = sudden or crowded
             return False

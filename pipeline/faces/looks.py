@@ -5,14 +5,17 @@ This compares hair, skin and clothes as filmed. It is not face recognition, and 
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from ..picture import Picture, placed
+from ..spool import Spool, SpooledBytes
 from .boxes import overlaps, squares
 
 _SIDE = 64  # pixels across twice the face's box
+_LOOK_BYTES = 64_000  # its pixels, and all that comparing it derives from them
 _MIN_COLOUR = 0.9
 # The better the colours agree, the more the head may have turned: 0.87 in shape at 0.9 in colour, 0.57 at 0.96.
 # Two speakers before one studio backdrop reach a total of 1.055; one speaker's sightings, 1.09 and more.
@@ -35,12 +38,23 @@ _MIN_EVIDENCE = 4  # later looks, about a second of them: anybody can hold still
 class Look:
     """A head and its surroundings, small, with the exposure evened out."""
 
-    def __init__(self, picture: Picture, box: np.ndarray) -> None:
+    def __init__(self, box: np.ndarray, rgb: np.ndarray) -> None:
         self.box = box
+        self._rgb = rgb
+
+    @classmethod
+    def at(cls, picture: Picture, box: np.ndarray) -> "Look":
         left, top, right, _ = squares(box, 2)
         rgb = picture.cut(placed(left, top, (right - left) / _SIDE), _SIDE, _SIDE)
         # Exposure is judged above the mouth, since hands come and go below it.
-        self._rgb = cv2.convertScaleAbs(rgb, alpha=330 / max(sum(cv2.mean(rgb[:36])), 1))
+        return cls(box, cv2.convertScaleAbs(rgb, alpha=330 / max(sum(cv2.mean(rgb[:36])), 1)))
+
+    def kept_in(self, spool: Spool) -> "KeptLook":
+        """This look while the spool's budget lasts, and then one whose pixels are in its file."""
+        return self if spool.reserve(_LOOK_BYTES) else SpooledLook(self.box, spool.write(self._rgb.tobytes()))
+
+    def load(self) -> "Look":
+        return self
 
     @functools.cached_property
     def grey(self) -> np.ndarray:
@@ -91,20 +105,34 @@ class Look:
         return np.sqrt(counts / counts.sum())
 
 
-def spread(looks: Sequence[Look], count: int) -> list[Look]:
+@dataclass(frozen=True, slots=True)
+class SpooledLook:
+    box: np.ndarray
+    pixels: SpooledBytes
+
+    def load(self) -> Look:
+        return Look(self.box, np.frombuffer(bytes(self.pixels), np.uint8).reshape(_SIDE, _SIDE, 3))
+
+
+KeptLook = Look | SpooledLook
+
+
+def spread(looks: Sequence[KeptLook], count: int) -> list[Look]:
     """At most `count` of `looks`, evenly, with the first and the last."""
-    return [looks[number] for number in np.linspace(0, len(looks) - 1, min(count, len(looks))).round().astype(int)]
+    numbers = np.linspace(0, len(looks) - 1, min(count, len(looks))).round().astype(int)
+    return [looks[number].load() for number in numbers]
 
 
-def closest_pairs(first: Sequence[Look], second: Sequence[Look]) -> list[tuple[Look, Look]]:
+def closest_pairs(earlier: Sequence[KeptLook], later: Sequence[KeptLook]) -> list[tuple[Look, Look]]:
     """The few pairs, one look from each list, that agree best in colour."""
-    first, second = spread(first, _LOOKS_COMPARED), spread(second, _LOOKS_COMPARED)
+    first = spread(earlier, _LOOKS_COMPARED)
+    second = spread(later, _LOOKS_COMPARED)
     likeness = np.stack([look._colours for look in first]) @ np.stack([look._colours for look in second]).T
     best = np.argsort(-likeness, axis=None, kind="stable")[:_PAIRS_TRIED].tolist()
     return [(first[number // len(second)], second[number % len(second)]) for number in best]
 
 
-def liveliness(looks: Sequence[Look]) -> float:
+def liveliness(looks: Sequence[KeptLook]) -> float:
     """From 1 for a face that plainly moves, to 0 for one that changes only with the camera, as a picture does."""
     first, *others = spread(looks, _MOTION_LOOKS)
     if len(others) < _MIN_EVIDENCE:

@@ -1,24 +1,60 @@
 """An unbroken run of frames in which one face was followed, with its smoothed path and its crops."""
 
+import array
 import bisect
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..spool import Piece
 from .boxes import centres
 from .detector import Face
-from .looks import Look
+from .looks import KeptLook
 
 # The centre follows the head closely. Size and landmarks, which O-Net gives with more noise, are smoothed for longer.
 _CENTRE_SIGMA_S, _SHAPE_SIGMA_S = 0.05, 0.12
 SMOOTHING_RADIUS_S = 0.2
 
 
-@dataclass(frozen=True)
-class Crop:
-    image: bytes
-    points: np.ndarray  # [7, 2]: the box's two corners, then the five landmarks
-    transform: np.ndarray  # [2, 3]
+@dataclass(frozen=True, slots=True)
+class Crops:
+    """Those of N frames in a row."""
+
+    numbers: range
+    images: list[Piece]
+    points: np.ndarray  # float32 [N, 7, 2]: the box's two corners, then the five landmarks
+    transforms: np.ndarray  # float32 [N, 2, 3]
+
+
+class Faces:
+    """A list of faces as plain numbers, in a sixth of the memory that their objects take."""
+
+    _WIDTH = 15  # the box, the landmarks and the score
+
+    def __init__(self) -> None:
+        self._numbers = array.array("d")
+
+    def insert(self, place: int, face: Face) -> None:
+        start = place * self._WIDTH
+        self._numbers[start:start] = array.array(
+            "d", [*face.box.tolist(), *face.landmarks.ravel().tolist(), face.score]
+        )
+
+    def __len__(self) -> int:
+        return len(self._numbers) // self._WIDTH
+
+    def __getitem__(self, place: int) -> Face:
+        start = range(len(self))[place] * self._WIDTH
+        numbers = np.array(self._numbers[start : start + self._WIDTH])
+        return Face(numbers[:4], numbers[4:-1].reshape(5, 2), float(numbers[-1]))
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return np.frombuffer(self._numbers).reshape(-1, self._WIDTH)[:, :4].copy()
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.array(self._numbers[self._WIDTH - 1 :: self._WIDTH])
 
 
 @dataclass(eq=False)
@@ -26,13 +62,13 @@ class Stretch:
     first: int
     last: int
     marks: list[int] = field(default_factory=list)  # the frames that O-Net saw, in order
-    faces: list[Face] = field(default_factory=list)
-    looks: list[Look] = field(default_factory=list)
+    faces: Faces = field(default_factory=Faces)  # one for each mark
+    looks: list[KeptLook] = field(default_factory=list)
     ends_suddenly: bool = False  # at a cut, say, and not by turning away or being covered
     starts_suddenly: bool = False
     # A stretch that ended here shortly before. The gap is cropped too, in case the two prove to be one person.
     before: "Stretch | None" = None
-    crops: dict[int, Crop] = field(default_factory=dict)
+    crops: list[Crops] = field(default_factory=list)  # each all within the gap, or all after it
 
     def mark(self, number: int, face: Face) -> None:
         place = bisect.bisect(self.marks, number)
@@ -47,7 +83,8 @@ class Stretch:
         radius = round(SMOOTHING_RADIUS_S / frame_step_s)
         start = max(bisect.bisect(self.marks, numbers.start - radius) - 1, 0)
         stop = bisect.bisect(self.marks, numbers.stop + radius) + 1
-        marks, faces = self.marks[start:stop], self.faces[start:stop]
+        marks = self.marks[start:stop]
+        faces = [self.faces[start + place] for place in range(len(marks))]
         if self.before and numbers.start < self.first:
             marks, faces = [self.before.last, *marks], [self.before.faces[-1], *faces]
 

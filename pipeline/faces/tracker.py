@@ -11,13 +11,14 @@ import numpy as np
 from ..images import encode_image
 from ..picture import Picture
 from ..settings import PreprocessSettings
+from ..spool import Spool
 from .boxes import longer_sides, overlaps, squares
 from .detector import Detector, Face
 from .follower import Follower
 from .framing import crop_transforms
-from .looks import RIGIDITY_LOOKS, Look
+from .looks import RIGIDITY_LOOKS, KeptLook, Look
 from .scout import Scout
-from .stretch import SMOOTHING_RADIUS_S, Crop, Stretch
+from .stretch import SMOOTHING_RADIUS_S, Crops, Stretch
 
 MAX_GAP_S = 1.2
 _START_SCORE = 0.9
@@ -29,8 +30,9 @@ _MIN_DRIFT_COLOUR = 0.7
 
 
 class Tracker:
-    def __init__(self, detector: Detector, settings: PreprocessSettings, frame_step_s: float) -> None:
+    def __init__(self, detector: Detector, settings: PreprocessSettings, frame_step_s: float, spool: Spool) -> None:
         self._detector, self._settings, self._frame_step_s = detector, settings, frame_step_s
+        self._spool = spool
         self._scout: Scout | None = None
         self._held: deque[Picture] = deque()
         self._number = -1  # of the newest picture
@@ -91,17 +93,18 @@ class Tracker:
             if follower.age == 0:
                 due = self._number // self._look_every > stretch.marks[-1] // self._look_every
                 if due or follower.relit or nearest > 0.6 or len(stretch.looks) < RIGIDITY_LOOKS:
-                    look = Look(picture, follower.face.box)
+                    look = Look.at(picture, follower.face.box)
+                    previous = stretch.looks[-1].load()
                     # Another face can also take this one's place gradually, by passing in front or in a dissolve.
                     taken = (
-                        not look.is_like(stretch.looks[-1])
+                        not look.is_like(previous)
                         if nearest > 0.6
-                        else look.colour_likeness(stretch.looks[-1]) < _MIN_DRIFT_COLOUR
+                        else look.colour_likeness(previous) < _MIN_DRIFT_COLOUR
                     )
                     if taken and not follower.relit:
                         self._end(stretch, suddenly=True)
                         continue
-                    stretch.looks.append(look)
+                    stretch.looks.append(look.kept_in(self._spool))
                 stretch.mark(self._number, follower.face)
             stretch.last = self._number
 
@@ -109,7 +112,10 @@ class Tracker:
         del self._following[stretch]
         stretch.ends_suddenly = suddenly
         if (back := self._number - stretch.last) < len(self._held):
-            stretch.looks.append(Look(self._held[-1 - back], stretch.faces[-1].box))
+            stretch.looks.append(self._kept_look(self._held[-1 - back], stretch.faces[-1].box))
+
+    def _kept_look(self, picture: Picture, box: np.ndarray) -> KeptLook:
+        return Look.at(picture, box).kept_in(self._spool)
 
     def _search(self, region: np.ndarray, min_side: float) -> None:
         faces = self._detector.search(
@@ -121,7 +127,8 @@ class Tracker:
 
     def _start(self, face: Face) -> None:
         picture = self._held[-1]
-        stretch = Stretch(self._number, self._number, [self._number], [face], [Look(picture, face.box)])
+        stretch = Stretch(self._number, self._number, looks=[self._kept_look(picture, face.box)])
+        stretch.mark(self._number, face)
         self._follow_back(stretch)
         oldest = self._number - len(self._held) + 1
         earlier = [
@@ -152,19 +159,25 @@ class Tracker:
             if follower.age == 0:
                 stretch.mark(number, follower.face)
         if stretch.first < self._number:
-            stretch.looks.insert(0, Look(self._held[stretch.first - self._number - 1], stretch.faces[0].box))
+            stretch.looks.insert(0, self._kept_look(self._held[stretch.first - self._number - 1], stretch.faces[0].box))
 
     def _crop_oldest(self, count: int) -> None:
-        oldest, size = self._number - len(self._held) + 1, self._settings.crop_size
+        oldest = self._number - len(self._held) + 1
         pictures = [self._held.popleft() for _ in range(count)]
         for stretch in self._recent:
             start = stretch.before.last + 1 if stretch.before else stretch.first
             for low, high in ((start, stretch.first), (stretch.first, stretch.last + 1)):
                 if numbers := range(max(low, oldest), min(high, oldest + count)):
-                    path = stretch.path(numbers, self._frame_step_s)
-                    for number, points, transform in zip(
-                        numbers, path, crop_transforms(path, self._settings), strict=True
-                    ):
-                        rgb = pictures[number - oldest].cut(transform, size, size, tone_map=True)
-                        stretch.crops[number] = Crop(encode_image(rgb, self._settings), points, transform)
+                    shown = pictures[numbers.start - oldest : numbers.stop - oldest]
+                    stretch.crops.append(self._crops(stretch, numbers, shown))
         self._recent = [stretch for stretch in self._recent if stretch.last >= oldest + count - 1]
+
+    def _crops(self, stretch: Stretch, numbers: range, pictures: list[Picture]) -> Crops:
+        size = self._settings.crop_size
+        path = stretch.path(numbers, self._frame_step_s)
+        transforms = crop_transforms(path, self._settings)
+        images = []
+        for picture, transform in zip(pictures, transforms, strict=True):
+            rgb = picture.cut(transform, size, size, tone_map=True)
+            images.append(self._spool.keep(encode_image(rgb, self._settings)))
+        return Crops(numbers, images, path.astype(np.float32), transforms.astype(np.float32))

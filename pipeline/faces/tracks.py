@@ -8,9 +8,10 @@ from ..images import encode_image
 from ..picture import Picture
 from ..sample_writer import EncodedTrack, FaceState
 from ..settings import PreprocessSettings
+from ..spool import Piece, Spool
 from .boxes import longer_sides
 from .detector import detector_on
-from .looks import Look, closest_pairs, liveliness
+from .looks import KeptLook, closest_pairs, liveliness
 from .stretch import Stretch
 from .tracker import Tracker
 
@@ -25,10 +26,10 @@ Person = list[Stretch]
 
 
 def find_tracks(
-    pictures: Iterable[Picture], *, frame_step_s: float, settings: PreprocessSettings, device: str
+    pictures: Iterable[Picture], *, frame_step_s: float, settings: PreprocessSettings, device: str, spool: Spool
 ) -> list[EncodedTrack]:
     frame_step_s = max(frame_step_s, _SHORTEST_STEP_S)
-    tracker, num_frames = Tracker(detector_on(device), settings, frame_step_s), 0
+    tracker, num_frames = Tracker(detector_on(device), settings, frame_step_s, spool), 0
     for picture in pictures:
         tracker.add(picture)
         num_frames += 1
@@ -64,7 +65,7 @@ def _continues(person: Person, stretch: Stretch) -> bool:
     return any(one.is_like(other) for one, other in pairs)
 
 
-def _looks(person: Person) -> list[Look]:
+def _looks(person: Person) -> list[KeptLook]:
     return [look for stretch in person for look in stretch.looks]
 
 
@@ -73,27 +74,31 @@ def _frames_seen(person: Person) -> int:
 
 
 def _score(person: Person) -> float:
-    return float(np.median([face.score for stretch in person for face in stretch.faces]))
+    return float(np.median(np.concatenate([stretch.faces.scores for stretch in person])))
 
 
 def _prominence(person: Person) -> float:
-    sides = longer_sides(np.array([face.box for stretch in person for face in stretch.faces]))
+    sides = longer_sides(np.concatenate([stretch.faces.boxes for stretch in person]))
     return float(np.median(sides)) * _frames_seen(person) * _score(person) ** 4
 
 
 def _track(person: Person, num_frames: int, settings: PreprocessSettings) -> EncodedTrack:
-    images = [encode_image(np.zeros((settings.crop_size, settings.crop_size, 3), np.uint8), settings)] * num_frames
+    black = encode_image(np.zeros((settings.crop_size, settings.crop_size, 3), np.uint8), settings)
+    images: list[Piece] = [black] * num_frames
     states, scores = np.full(num_frames, FaceState.ABSENT, np.uint8), np.zeros(num_frames, np.float32)
     points, transforms = (
         np.full((num_frames, 7, 2), np.nan, np.float32),
         np.full((num_frames, 2, 3), np.nan, np.float32),
     )
     for previous, stretch in zip([None, *person], person, strict=False):
-        for number, crop in stretch.crops.items():
-            if number >= stretch.first or stretch.before is previous:
-                images[number], points[number], transforms[number] = crop.image, crop.points, crop.transform
-                states[number] = FaceState.BRIDGED
+        for crops in stretch.crops:
+            if crops.numbers.start >= stretch.first or stretch.before is previous:
+                span = slice(crops.numbers.start, crops.numbers.stop)
+                images[span] = crops.images
+                points[span] = crops.points
+                transforms[span] = crops.transforms
+                states[span] = FaceState.BRIDGED
         seen = np.arange(stretch.first, stretch.last + 1)
         states[seen] = FaceState.DETECTED
-        scores[seen] = np.interp(seen, stretch.marks, [face.score for face in stretch.faces])
+        scores[seen] = np.interp(seen, stretch.marks, stretch.faces.scores)
     return EncodedTrack(images, states, points[:, :2].reshape(-1, 4), points[:, 2:], scores, transforms)

@@ -8,18 +8,18 @@ from ..images import encode_image
 from ..picture import Picture, placed
 from ..sample_writer import EncodedTrack, FaceState
 from ..settings import PreprocessSettings
+from ..spool import Spool
 
 
-def whole_frame_track(pictures: Iterable[Picture], settings: PreprocessSettings) -> EncodedTrack:
+def whole_frame_track(pictures: Iterable[Picture], settings: PreprocessSettings, spool: Spool) -> EncodedTrack:
     """Each picture, scaled to fit the crop without distortion. The box is the whole frame; there are no landmarks."""
     images, size = [], settings.crop_size
     for picture in pictures:
         side = max(picture.width, picture.height)
         transform = placed((picture.width - side) / 2, (picture.height - side) / 2, side / size)
         fits = picture.width == picture.height == size
-        images.append(
-            encode_image(picture.to_rgb() if fits else picture.cut(transform, size, size, tone_map=True), settings)
-        )
+        rgb = picture.to_rgb() if fits else picture.cut(transform, size, size, tone_map=True)
+        images.append(spool.keep(encode_image(rgb, settings)))
 
     def repeated(value: object) -> np.ndarray:
         return np.repeat(np.array(value, np.float32)[None], len(images), axis=0)

@@ -73,16 +73,19 @@ def _placed_row(content: bytes, key: str, members: dict[str, tarfile.TarInfo]) -
     index = members["index.safetensors"]
     last = max(members.values(), key=lambda member: member.offset)
     end = last.offset_data + last.size + -last.size % BLOCK
-    return json.loads(_content_of(content, members["json"])) | {
-        "key": key,
-        "status": "ok",
-        "processing_version": FIRST_PROCESSING_VERSION,  # unknown, so `--retry outdated` must not pass over it
-        "sample_offset": index.offset,
-        "sample_bytes": end - index.offset,
-        "sample_crc": crc32(memoryview(content)[index.offset : end]),
-        "index_bytes": index.size,
-        "index_crc": crc32(_content_of(content, index)),
-    }
+    return (
+        json.loads(_content_of(content, members["json"]))
+        | {
+            "key": key,
+            "status": "ok",
+            "processing_version": FIRST_PROCESSING_VERSION,  # unknown, so `--retry outdated` must not pass over it
+            "sample_offset": index.offset,
+            "sample_bytes": end - index.offset,
+            "sample_crc": crc32(memoryview(content)[index.offset : end]),
+            "index_bytes": index.size,
+            "index_crc": crc32(_content_of(content, index)),
+        }
+    )
 
 
 def _measurements(content: bytes, members: dict[str, tarfile.TarInfo], sample_rate: int | None) -> Row:

@@ -53,9 +53,11 @@ class Dispatcher:
     def __init__(self, rows: Iterator[Row], work: Work, ledger: Ledger, job: JobSettings, progress: Progress) -> None:
         self._rows, self._root, self._ledger, self._job, self._progress = rows, work.root, ledger, job, progress
 
-        def video_task(key: str, path: str, suspect: bool) -> Iterator[Any]:
+        lease = ledger.lease.file
+
+        def video_task(row: Row, shard_number: int, suspect: bool) -> Iterator[Any]:
             # `work` travels once, with the function. As an argument it would be fetched for every video.
-            yield from run_video(work, key, path, suspect)
+            yield from run_video(work, lease, row, shard_number, suspect)
 
         gpus = job.gpu_share if job.device == "cuda" else 0
         # Ray would otherwise start a fresh worker for every task that has a GPU.
@@ -132,7 +134,8 @@ class Dispatcher:
     def _submit(self, video: _Video) -> None:
         video.node, video.deadline = None, math.inf
         suspect = bool(video.strikes or video.hiccups)
-        video.task = self._task.remote(video.row["key"], video.row["path"], suspect)
+        # Only a long video uses the number. Another shard may get it too: their digests tell them apart.
+        video.task = self._task.remote(video.row, self._ledger.last_shard_number + 1, suspect)
         self._awaited[video.task] = video, functools.partial(self._started, video)
 
     def _started(self, video: _Video) -> None:
@@ -166,6 +169,8 @@ class Dispatcher:
             self._blame(video, "unreadable", "there is no permission to read it")
         elif isinstance(cause, FileNotFoundError) and self._has_gone(video):
             self._blame(video, "missing", "the file went away during the build")
+        elif isinstance(cause, AvshardsError):
+            raise cause from error
         elif cause is not None and not isinstance(cause, OSError | RayError):
             raise AvshardsError(f"A worker cannot process videos: {describe(error)}") from error
         elif cause is not None or video.node is None:

@@ -53,6 +53,7 @@ class Ledger:
         """Each replaces all that is measured and stored for its key."""
         for result in results:
             key = result["key"]
+            self._last_number = max(self._last_number, shard_number(result.get("shard") or ""))
             was_read = result.get("content_hash") is not None
             if key not in self._kept_keys:
                 self._results.append(result)
@@ -80,6 +81,10 @@ class Ledger:
         is_replaced = pc.field("key").isin(pa.array(keys, pa.string())) & pc.field("source_bytes").is_valid()
         old = self._manifest.select(["key", "sample_crc", "source_bytes"]).filter(is_replaced)
         self.replaced_samples.update((row["key"], row["sample_crc"]) for row in old.to_pylist())
+
+    @property
+    def last_shard_number(self) -> int:
+        return self._last_number
 
     def next_shard_number(self) -> int:
         self._last_number += 1

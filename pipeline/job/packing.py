@@ -12,7 +12,7 @@ from ...manifests.errors import AvshardsError
 from .ledger import Ledger
 from .nodes import describe, live_nodes
 from .records import Row, shard_name
-from .tasks import store_shard
+from .tasks import cannot_write, store_shard
 
 # A shard also closes by age, so that a kill loses about a quarter of a short run and five minutes of a long one.
 _SHORTEST_AGE_S, _LONGEST_AGE_S, _AGE_OVER_RUN = 5, 300, 0.25
@@ -64,10 +64,7 @@ class Packer:
         except RayError as error:
             cause = error.cause if isinstance(error, RayTaskError) else error
             if isinstance(cause, OSError | OutOfDiskError):
-                raise AvshardsError(
-                    f"Cannot write to {self._ledger.cache}: {describe(error).rstrip('.')}. "
-                    "Finished shards are kept; put that right and run the same command again."
-                ) from error
+                raise cannot_write(self._ledger.cache, describe(error)) from error
             # The writer died, or a node that held some of the bodies.
             alive = {node["NodeID"] for node in live_nodes()} if attempt < _WRITE_ATTEMPTS else set()
             self._write([sample for sample in samples if sample.node in alive], attempt=attempt + 1)

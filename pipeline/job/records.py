@@ -44,7 +44,7 @@ def is_current(name: str, rows: Sequence[Row]) -> bool:
 
 def commit_shard(cache: Location, name: str, rows: Sequence[Row], bodies: Sequence[Any]) -> list[Row]:
     """Write a shard and then its record. Returns the rows with their places."""
-    written = write_shard(cache / SHARDS_FOLDER / name, zip(rows, bodies, strict=True))
+    written = write_shard(cache / SHARDS_FOLDER / name, list(zip(rows, bodies, strict=True)))
     placed = [
         {column: value for column, value in row.items() if value is not None} | {"shard": name, "sample_offset": offset}
         for row, offset in zip(rows, written.sample_offsets, strict=True)

@@ -3,7 +3,7 @@
 import functools
 import importlib.metadata
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,14 @@ import numpy as np
 import ray
 from zlib_ng.zlib_ng import crc32
 
+from ...manifests.errors import AvshardsError
 from ...manifests.storage import Location, telling_refusals, with_retries
 from ..processing_version import PROCESSING_VERSION
 from ..settings import PreprocessSettings
+from ..shard import Body
+from ..spool import Joined
 from .cluster import restore_home
-from .records import Row, commit_shard
+from .records import Row, commit_shard, shard_name
 
 _REPORT_DELAY_S = 0.2
 
@@ -32,18 +35,19 @@ class Work:
     process: Callable[..., Any] | None = None  # takes the place of `process_video`
 
 
-def run_video(work: Work, key: str, path: str, suspect: bool) -> Iterator[Any]:
-    """Yields the node's id when the video's clock starts, then the row, then the body if there is one.
+def run_video(work: Work, lease: Location, row: Row, shard_number: int, suspect: bool) -> Iterator[Any]:
+    """Yields the node's id when the video's clock starts, then its results, then the body if that is yet to be stored.
 
+    A long video's body is too large to hand on, so it is written here, as the only sample of shard `shard_number`.
     An OSError is storage's fault and propagates. Any other exception is the video's.
     """
     process = work.process or _process_video(work.settings.cropped, work.device)
-    with telling_refusals(), (work.root / path).open() as file:
+    with telling_refusals(), (work.root / row["path"]).open() as file:
         yield ray.get_runtime_context().get_node_id()
         if suspect:  # lets that report leave before a crash takes it along
             time.sleep(_REPORT_DELAY_S)
         try:
-            video = process(file, key=key, settings=work.settings, device=work.device)
+            video = process(file, key=row["key"], settings=work.settings, device=work.device)
         except OSError:
             raise
         except Exception as error:
@@ -51,18 +55,50 @@ def run_video(work: Work, key: str, path: str, suspect: bool) -> Iterator[Any]:
             return
     if video.sample is None:
         yield video.row
+        return
+
+    body = video.sample.body
+    results = {"processing_version": PROCESSING_VERSION} | video.row | {"sample_crc": _crc_of(body)}
+    if isinstance(body, Joined):
+        yield _store_alone(lease, shard_number, row | results, body)
     else:
-        yield {"processing_version": PROCESSING_VERSION} | video.row | {"sample_crc": crc32(video.sample.body)}
-        yield np.frombuffer(video.sample.body, np.uint8)  # an array is read from shared memory without a copy
+        yield results
+        yield np.frombuffer(body, np.uint8)  # an array is read from shared memory without a copy
 
 
 def store_shard(lease: Location, name: str, rows: list[Row], *bodies: np.ndarray) -> list[Row]:
+    return _commit(lease, name, rows, [body.data for body in bodies])
+
+
+def cannot_write(cache: Location, cause: str) -> AvshardsError:
+    return AvshardsError(
+        f"Cannot write to {cache}: {cause.rstrip('.')}. "
+        "Finished shards are kept; put that right and run the same command again."
+    )
+
+
+def _store_alone(lease: Location, shard_number: int, row: Row, body: Joined) -> Row:
+    try:
+        (placed,) = _commit(lease, shard_name(shard_number, [row]), [row], [body])
+    except OSError as error:  # as such it would be put down to the source, and the video done all over again
+        raise cannot_write(lease.parent, str(error)) from error
+    return placed
+
+
+def _commit(lease: Location, name: str, rows: list[Row], bodies: Sequence[Body]) -> list[Row]:
     def attempt() -> list[Row]:
         if not lease.exists():
             raise OSError(f"the worker on {ray.util.get_node_ip_address()} does not see the cache as the driver does")
-        return commit_shard(lease.parent, name, rows, [body.data for body in bodies])
+        return commit_shard(lease.parent, name, rows, bodies)
 
     return with_retries(attempt)
+
+
+def _crc_of(body: bytes | Joined) -> int:
+    crc = 0
+    for part in body if isinstance(body, Joined) else [body]:
+        crc = crc32(part, crc)
+    return crc
 
 
 def node_problem(lease: Location, video: Location, version: str) -> str | None:

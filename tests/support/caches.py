@@ -49,7 +49,7 @@ def _sample(number, video, settings):
     samples = mel = None
     if waveform is not None:
         samples = np.clip(np.round(waveform * 32768), -32768, 32767).astype(np.int16)
-        mel = log_mel(samples / 32768, rate)
+        mel = [log_mel(samples / 32768, rate)]
         row |= {"sample_rate": rate, "audio_offset_s": 0.0, "audio_excess_s": len(samples) / rate - duration}
         row |= {"leading_silence_s": 0.0, "trailing_silence_s": 0.0}
     geometry = [np.zeros((count, *shape), np.float32) for shape in [(4,), (5, 2), (), (2, 3)]]

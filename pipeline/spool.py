@@ -1,0 +1,98 @@
+"""Bytes that wait until a video is done: in memory up to a budget, and in a temporary file beyond it."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+# About a minute and a half of one face. With the decoded frames and a joined copy, it fits a worker's memory.
+IN_MEMORY_BYTES = 64 * 2**20
+# What is read at a time: large enough that the calls cost little, and a multiple of the index's checked chunks.
+_SPAN_BYTES = 4 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class SpooledBytes:
+    """Stands for some bytes in a spool's file; `bytes()` reads them."""
+
+    spool: "Spool"
+    offset: int
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __bytes__(self) -> bytes:
+        return self.spool.read(self.offset, self.size)
+
+
+Piece = bytes | SpooledBytes
+
+
+class Spool:
+    """The file has no name, so it goes with the last of its pieces, or with the process, however that ends."""
+
+    def __init__(self, budget_bytes: int = IN_MEMORY_BYTES) -> None:
+        self.budget_bytes = budget_bytes
+        self._room_bytes = budget_bytes
+        self._file: BinaryIO | None = None
+        self._file_bytes = 0
+
+    def keep(self, content: bytes) -> Piece:
+        """`content` itself while the budget lasts, and then its place in the file."""
+        return content if self.reserve(len(content)) else self.write(content)
+
+    def reserve(self, size: int) -> bool:
+        """Whether the budget has room for `size` more bytes, which then count as used."""
+        if size > self._room_bytes:
+            return False
+        self._room_bytes -= size
+        return True
+
+    def write(self, content: bytes) -> SpooledBytes:
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            written = 0
+            while written < len(content):  # a disk that is filling up takes a part, and then gives its error
+                written += self._file.write(content[written:])
+        except OSError as error:
+            raise OSError(
+                f"a long video does not fit the temporary folder ({error.strerror}); set TMPDIR to one with room"
+            ) from error
+        piece = SpooledBytes(self, self._file_bytes, len(content))
+        self._file_bytes += len(content)
+        return piece
+
+    def read(self, offset: int, size: int) -> bytes:
+        assert self._file is not None
+        return os.pread(self._file.fileno(), size, offset)
+
+
+class Joined:
+    """Pieces end to end, without a copy of them. Slicing reads a range, and iterating reads all in spans."""
+
+    def __init__(self, pieces: Sequence[Piece]) -> None:
+        self._pieces = pieces
+        self._starts = np.zeros(len(pieces) + 1, np.int64)  # and the end of the last
+        np.cumsum(np.fromiter(map(len, pieces), np.int64, len(pieces)), out=self._starts[1:])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(len(self))
+        first = int(np.searchsorted(self._starts, start, "right")) - 1
+        after_last = int(np.searchsorted(self._starts, stop))
+        content = b"".join(map(bytes, self._pieces[first:after_last]))
+        offset = int(self._starts[first])
+        return content[start - offset : stop - offset]
+
+    def __iter__(self) -> Iterator[bytes]:
+        for start in range(0, len(self), _SPAN_BYTES):
+            yield self[start : start + _SPAN_BYTES]
