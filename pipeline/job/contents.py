@@ -4,13 +4,13 @@ import io
 import json
 import tarfile
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from ...manifests.schema import FIRST_PROCESSING_VERSION
 from ...manifests.storage import Location, with_retries
+from ..bodies import crc_of_span
 from ..sample_writer import BLOCK, FaceState
 from ..shard import SHARDS_FOLDER
 from .records import Row, body_end, is_current, recorded_rows
@@ -35,16 +35,9 @@ def intact(cache: Location, name: str, rows: Sequence[Row]) -> list[Row]:
         with file:
             size = file.size()
             within = [row for row in rows if body_end(row) <= size]
-            return [row for row in within if crc32(_read_body(file, row)) == row["sample_crc"]]
+            return [row for row in within if crc_of_span(file, row["sample_offset"], row["sample_bytes"]) == row["sample_crc"]]
 
     return with_retries(check) if rows else []
-
-
-def _read_body(file: Any, row: Row) -> bytes:
-    body = file.read_at(row["sample_bytes"], row["sample_offset"])
-    if len(body) != row["sample_bytes"]:
-        raise OSError(f"storage cut a read of {row['shard']} short")
-    return body
 
 
 def _rows_from_bytes(cache: Location, name: str) -> list[Row] | None:

@@ -3,17 +3,20 @@
 import functools
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pyarrow.compute as pc
-from zlib_ng.zlib_ng import crc32
 
 from ...manifests.audit.findings import counted
 from ...manifests.partial_files import remove_partial_files
 from ...manifests.storage import Location, with_retries
+from ..bodies import BodyReader
+from ..sample_reader import DamagedSampleError
 from ..shard import SHARDS_FOLDER
+from .contents import intact
 from .discarding import discard
 from .ledger import RESULT_COLUMNS, SOURCE_COLUMNS, Ledger, as_lost
-from .records import RECORDS_FOLDER, Row, body_end, commit_shard, rows_by_shard, shard_name, shard_sizes, stale_shards
+from .records import RECORDS_FOLDER, Row, commit_shard, rows_by_shard, shard_name, shard_sizes, stale_shards
 
 _COPIERS = 4
 # Old shards are deleted once the manifest names the new ones, so this many are stored twice for a moment.
@@ -58,7 +61,13 @@ def _rewrite(ledger: Ledger, names: list[str]) -> int:
 
 def _copy(cache: Location, rows: list[Row], number: int) -> list[Row]:
     """The rows whose bodies were intact, in their new places."""
-    content = memoryview(with_retries((cache / SHARDS_FOLDER / rows[0]["shard"]).read_bytes))
-    intact = [row for row in rows if crc32(content[row["sample_offset"] : body_end(row)]) == row["sample_crc"]]
-    bodies = [content[row["sample_offset"] : body_end(row)] for row in intact]
-    return with_retries(lambda: commit_shard(cache, shard_name(number, intact), intact, bodies)) if intact else []
+
+    def commit(chosen: list[Row]) -> list[Row]:
+        with closing(BodyReader(cache)) as bodies:
+            return commit_shard(cache, shard_name(number, chosen), chosen, [bodies.parts(row) for row in chosen])
+
+    try:
+        return with_retries(lambda: commit(rows))
+    except DamagedSampleError:
+        sound = intact(cache, rows[0]["shard"], rows)
+        return with_retries(lambda: commit(sound)) if sound else []
