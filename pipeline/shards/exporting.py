@@ -1,10 +1,12 @@
 """One series of tars per split, for readers that know nothing of the manifest. No sample is decoded."""
 
 import itertools
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +17,16 @@ from pyarrow import fs
 from tqdm import tqdm
 
 from ...core.errors import AvshardsError
+from ...core.lock import is_left_by_writer, writer_lock
 from ...core.storage import Location, Place, with_retries
 from ...manifests.protocols import select
 from ...manifests.schema import SPLITS, STORED, with_columns
 from ...manifests.store import read_manifest, write_manifest
-from .bodies import read_bodies
+from .bodies import BodyReader
 from .shard import LABEL_COLUMNS, WrittenShard, write_shard
 
 _COPIERS = 4
+_TAR_NAME = re.compile(r"[a-z]+-\d{6,}\.tar")
 
 
 @dataclass(frozen=True)
@@ -62,16 +66,24 @@ def export(
     tars = {split: _tars(split, rows, shard_megabytes * 1e6) for split, rows in chosen.items()}
     if not any(tars.values()):
         raise AvshardsError(f"There is nothing to export: {_why_empty(manifest, list(chosen))}.")
-    if target.info().type == fs.FileType.File or target.list():
+    if target.info().type == fs.FileType.File or not all(map(_TAR_NAME.fullmatch, _names_in(target))):
         raise AvshardsError(f"{target} holds something already; give an empty or a new folder.")
 
-    sizes = _copy(source, target, {name: rows for series in tars.values() for name, rows in series.items()}, progress)
+    with writer_lock(target, is_cache=False):
+        if _names_in(target):  # they may as well be the first to arrive of a copy, so they are not deleted
+            raise AvshardsError(f"{target} holds tars of an unfinished export; delete them, or give a new folder.")
+        all_tars = {name: rows for series in tars.values() for name, rows in series.items()}
+        sizes = _copy(source, target, all_tars, progress)
     series = [_series(target, split, own, sizes) for split, own in tars.items() if own]
     notes = [f"The {split} split has no processed video, and so no tar." for split, own in tars.items() if not own]
     notes += [f"Left out {count:,} videos whose status is {status}." for status, count in sorted(left_out.items())]
     if unsplit:
         notes.append(f"Left out {len(unsplit):,} videos that have no split.")
     return Export(series, pending, notes)
+
+
+def _names_in(folder: Location) -> list[str]:
+    return [entry.base_name for entry in folder.list() if not is_left_by_writer(entry.base_name)]
 
 
 def _why_empty(manifest: pa.Table, splits: list[str]) -> str:
@@ -100,7 +112,7 @@ def _copy(cache: Location, target: Location, tars: dict[str, pa.Table], progress
     bar = tqdm(total=total, unit="B", unit_scale=True, disable=None if progress else True, leave=False)
 
     def write(name: str) -> WrittenShard:
-        written = with_retries(lambda: write_shard(target / name, _samples(cache, tars[name], stopped)))
+        written = with_retries(lambda: _write_tar(cache, target / name, tars[name], stopped))
         bar.update(written.size)
         return written
 
@@ -122,13 +134,17 @@ def _copy(cache: Location, target: Location, tars: dict[str, pa.Table], progress
     return {name: tar.size for name, tar in written.items()}
 
 
-def _samples(cache: Location, rows: pa.Table, stopped: threading.Event) -> Iterator[tuple[dict[str, Any], memoryview]]:
-    """Checked bodies, each valid until the next is read."""
+def _write_tar(cache: Location, tar: Location, rows: pa.Table, stopped: threading.Event) -> WrittenShard:
     needed = rows.select(["key", *LABEL_COLUMNS, *STORED.names]).to_pylist()
-    for row, body in zip(needed, read_bodies(cache, needed), strict=True):
-        if stopped.is_set():
-            raise CancelledError
-        yield row, body
+    with closing(BodyReader(cache)) as bodies:
+
+        def parts(row: dict[str, Any]) -> Iterator[memoryview]:
+            for part in bodies.parts(row):
+                if stopped.is_set():
+                    raise CancelledError
+                yield part
+
+        return write_shard(tar, [(row, parts(row)) for row in needed])
 
 
 def _series(target: Location, split: str, tars: dict[str, pa.Table], sizes: dict[str, int]) -> Series:
