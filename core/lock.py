@@ -19,7 +19,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .errors import AvshardsError
-from .partial_files import remove_partial_files
+from .partial_files import remove_partial_files, target_of
 from .storage import Location, Place
 
 RENEW_S = 5.0
@@ -79,6 +79,11 @@ def writer_lock(folder: Place) -> Iterator[Lease]:
                 _displace(location / entry.base_name)
         remove_partial_files(location)
         yield lease
+
+
+def is_left_by_writer(name: str) -> bool:
+    """Whether a file is a lease or half-written, and so no content of its folder."""
+    return name.startswith(LEASE_PREFIXES) or target_of(name) is not None
 
 
 def _displace(lease: Location) -> None:

@@ -3,24 +3,18 @@
 import functools
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pyarrow.compute as pc
-from zlib_ng.zlib_ng import crc32
 
 from ...core.partial_files import remove_partial_files
 from ...core.storage import Location, with_retries
 from ...core.text import counted
 from ...manifests.results import RESULT_COLUMNS, as_lost
-from ..shards.records import (
-    RECORDS_FOLDER,
-    Row,
-    body_end,
-    commit_shard,
-    rows_by_shard,
-    shard_name,
-    shard_sizes,
-    stale_shards,
-)
+from ..shards.bodies import BodyReader
+from ..shards.contents import intact
+from ..shards.records import RECORDS_FOLDER, Row, commit_shard, rows_by_shard, shard_name, shard_sizes, stale_shards
+from ..shards.sample_reader import DamagedSampleError
 from ..shards.shard import SHARDS_FOLDER
 from .discarding import discard
 from .manifest_writer import SOURCE_COLUMNS, Ledger
@@ -68,7 +62,13 @@ def _rewrite(ledger: Ledger, names: list[str]) -> int:
 
 def _copy(cache: Location, rows: list[Row], number: int) -> list[Row]:
     """The rows whose bodies were intact, in their new places."""
-    content = memoryview(with_retries((cache / SHARDS_FOLDER / rows[0]["shard"]).read_bytes))
-    intact = [row for row in rows if crc32(content[row["sample_offset"] : body_end(row)]) == row["sample_crc"]]
-    bodies = [content[row["sample_offset"] : body_end(row)] for row in intact]
-    return with_retries(lambda: commit_shard(cache, shard_name(number, intact), intact, bodies)) if intact else []
+
+    def commit(chosen: list[Row]) -> list[Row]:
+        with closing(BodyReader(cache)) as bodies:
+            return commit_shard(cache, shard_name(number, chosen), chosen, [bodies.parts(row) for row in chosen])
+
+    try:
+        return with_retries(lambda: commit(rows))
+    except DamagedSampleError:
+        sound = intact(cache, rows[0]["shard"], rows)
+        return with_retries(lambda: commit(sound)) if sound else []
