@@ -15,7 +15,7 @@ import pyarrow as pa
 from scipy import special
 
 from ...core.arrays import NONE, encode
-from ..splits.people_matrix import kin_of, shown_in
+from ..splits.people_matrix import footage_groups, shown_in
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Separation:
 def clusters_of(manifest: pa.Table) -> np.ndarray:
     """int [videos]: the person on screen, or where nobody is known, the original with its fakes."""
     people, names = encode(shown_in(manifest))
-    return np.where(people == NONE, len(names) + kin_of(manifest), people) if NONE in people else people
+    return np.where(people == NONE, len(names) + footage_groups(manifest), people) if NONE in people else people
 
 
 def levels_of(values: np.ndarray) -> np.ndarray:

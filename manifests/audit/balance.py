@@ -11,7 +11,7 @@ from ...core.arrays import NONE, encode, is_true
 from ...core.text import counted
 from ..protocols import Protocol, belongs
 from ..schema import SPLITS
-from ..splits.people_matrix import label_numbers, shown_in
+from ..splits.people_matrix import shown_in, split_codes
 from .attrition import has_failed
 from .findings import EXAMPLES, Finding
 
@@ -28,7 +28,7 @@ class Balance:
 
 
 def find_balance(manifest: pa.Table, protocols: list[Protocol]) -> list[Balance]:
-    labels, people = label_numbers(manifest["split"]), encode(shown_in(manifest))[0]
+    labels, people = split_codes(manifest["split"]), encode(shown_in(manifest))[0]
     real, fake = (is_true(pc.equal(manifest["label"], label)) for label in ("real", "fake"))
     usable, balance = ~has_failed(manifest), []
     for protocol in protocols:

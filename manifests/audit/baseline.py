@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.arrays import NONE, is_true
-from ..splits.people_matrix import TEST, TRAIN, label_numbers
+from ..splits.people_matrix import TEST, TRAIN, split_codes
 from .auc_test import Contrast, levels_of
 from .features import FEATURES, Feature
 from .findings import Finding
@@ -30,7 +30,7 @@ class Baseline:
 
 def fit_baseline(manifest: pa.Table, features: list[Feature], clusters: np.ndarray) -> Baseline | None:
     """A random forest. None unless train and test each hold processed videos of both labels."""
-    labels, fake = label_numbers(manifest["split"]), is_true(pc.equal(manifest["label"], "fake"))
+    labels, fake = split_codes(manifest["split"]), is_true(pc.equal(manifest["label"], "fake"))
     usable = is_true(pc.and_(pc.equal(manifest["status"], "ok"), pc.is_valid(manifest["label"])))
     train, test = (np.flatnonzero(usable & (labels == split)) for split in (TRAIN, TEST))
     if any(fake[rows].all() or not fake[rows].any() for rows in (train, test)):

@@ -13,7 +13,7 @@ from ..people import everyone_in, people_of, source_folders, with_aliases
 from ..protocols import Protocol, manipulation_array
 from ..schema import UNUSED
 from ..splits.leaks import Leak, find_leaks, leaked_test_fakes
-from ..splits.people_matrix import in_a_split, kin_of, label_numbers, lacks_donor, shown_in
+from ..splits.people_matrix import footage_groups, in_a_split, lacks_donor, shown_in, split_codes
 from .findings import EXAMPLES, Finding
 
 _SPLIT_AGAIN = "Split again with `avshards split CACHE --policy strict`, or report the leak beside the score."
@@ -48,7 +48,7 @@ def leaks_between(manifest: pa.Table, other: pa.Table) -> Iterator[Leak]:
 
 def unknown_people(manifest: pa.Table) -> Iterator[Finding]:
     """Videos in a split whose people nobody could check."""
-    used = in_a_split(label_numbers(manifest["split"]))
+    used = in_a_split(split_codes(manifest["split"]))
 
     def warning(kind: str, rows: np.ndarray, message: str, advice: str) -> Iterator[Finding]:
         if len(found := np.flatnonzero(used & rows)):
@@ -57,7 +57,7 @@ def unknown_people(manifest: pa.Table) -> Iterator[Finding]:
 
     shown = is_true(pc.is_valid(shown_in(manifest)))
     if not shown[used].all():
-        kin = kin_of(manifest)
+        kin = footage_groups(manifest)
         yield from warning(
             "nobody_named",
             ~np.isin(kin, kin[shown]),

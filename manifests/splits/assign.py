@@ -15,7 +15,17 @@ from .describe import awaiting_split, describe_split
 from .leaks import find_leaks
 from .official import Plan, plan_split
 from .partition_group import Problem, video_splits
-from .people_matrix import LEFT_OUT, TEST, TRAIN, in_a_split, kin_of, label_numbers, one_hot, read_cast, shown_in
+from .people_matrix import (
+    LEFT_OUT,
+    TEST,
+    TRAIN,
+    footage_groups,
+    in_a_split,
+    one_hot,
+    people_by_video,
+    shown_in,
+    split_codes,
+)
 from .place_groups import place_people
 from .record import SplitRecord, split_record, with_record
 from .settings import SplitSettings
@@ -74,7 +84,7 @@ def extend_split(manifest: pa.Table) -> SplitResult:
 
 
 def _label(manifest: pa.Table, record: SplitRecord) -> pa.Table:
-    labels, plan = label_numbers(manifest["split"]), plan_split(manifest, record)
+    labels, plan = split_codes(manifest["split"]), plan_split(manifest, record)
     reasons = manifest["unused_reason"].to_numpy().astype(object)
     videos, on_screen = _ties(manifest, record, labels)
     known, guarded = on_screen != NONE, record.policy in ("strict", "imported")
@@ -127,9 +137,9 @@ def _ties(manifest: pa.Table, record: SplitRecord, labels: np.ndarray) -> tuple[
     shown = shown_in(manifest)
     if record.policy == "official":  # with nobody named, an original and its fakes are the group
         shown = pc.coalesce(shown, manifest["original"], manifest["path"])
-    cast, rows = read_cast(manifest, seed=record.seed, shown=shown), np.arange(len(manifest))
+    cast, rows = people_by_video(manifest, seed=record.seed, shown=shown), np.arange(len(manifest))
     # An original, its fakes and their copies all take one person from among them, and so stay together.
-    kin = kin_of(manifest)
+    kin = footage_groups(manifest)
     is_derived = is_true(pc.is_valid(manifest["original"]))
     order = np.lexsort((cast.on_screen, is_derived, ~in_a_split(labels), cast.on_screen == NONE, kin))
     anchors = cast.on_screen[order[np.unique(kin[order], return_index=True)[1]]][kin]

@@ -12,7 +12,7 @@ from ..protocols import manipulation_array
 from ..schema import SPLITS, UNUSED, USABLE_STATUSES
 from .leaks import describe_leaks
 from .official import plan_split
-from .people_matrix import TEST, TRAIN, VAL, in_a_split, kin_of, label_numbers, lacks_donor, shown_in
+from .people_matrix import TEST, TRAIN, VAL, footage_groups, in_a_split, lacks_donor, shown_in, split_codes
 from .record import SplitRecord, split_record
 from .settings import parse_shares
 
@@ -20,7 +20,7 @@ from .settings import parse_shares
 def describe_split(manifest: pa.Table) -> list[str]:
     if not len(manifest):
         return []
-    record, labels = split_record(manifest) or SplitRecord(), label_numbers(manifest["split"])
+    record, labels = split_record(manifest) or SplitRecord(), split_codes(manifest["split"])
     unused = Counter(manifest["unused_reason"].drop_null().to_pylist())
     return [
         *_own_split(manifest, record, labels),
@@ -40,7 +40,7 @@ def awaiting_split(manifest: pa.Table) -> int:
 def count_splits(manifest: pa.Table) -> list[tuple[str | None, int, int, int, int | None]]:
     """For each label in use: its videos, reals, fakes, and the people or face groups on screen."""
     table, counts = pa.table({"label": manifest["label"], "shown": shown_in(manifest)}), []
-    labels = label_numbers(manifest["split"])
+    labels = split_codes(manifest["split"])
     for number, split in [*enumerate([*SPLITS, UNUSED]), (NONE, None)]:
         if len(rows := table.filter(labels == number)):
             reals, fakes = (int(is_true(pc.equal(rows["label"], label)).sum()) for label in ("real", "fake"))
@@ -63,7 +63,7 @@ def _own_split(manifest: pa.Table, record: SplitRecord, labels: np.ndarray) -> I
 
 
 def _unknown_people(manifest: pa.Table, labels: np.ndarray) -> Iterator[str]:
-    kin = kin_of(manifest)
+    kin = footage_groups(manifest)
     known = np.isin(kin, kin[is_true(pc.is_valid(shown_in(manifest)))])
     if waiting := awaiting_split(manifest):
         yield (

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.arrays import encode, incidence, is_true, positions
-from .people_matrix import TEST, TRAIN, in_a_split, label_numbers, one_hot, read_cast
+from .people_matrix import TEST, TRAIN, in_a_split, one_hot, people_by_video, split_codes
 
 EXAMPLES = 5
 
@@ -26,8 +26,8 @@ class Leak:
 
 def find_leaks(manifest: pa.Table) -> list[Leak]:
     """The leaks among train, val and test, worst first; none for a disjoint split. Face groups count as people."""
-    labels = label_numbers(manifest["split"])
-    sides, cast = one_hot(labels), read_cast(manifest)
+    labels = split_codes(manifest["split"])
+    sides, cast = one_hot(labels), people_by_video(manifest)
     leaks = []
 
     def report(kind: Literal["on_screen", "donor", "original", "duplicate"], found: list[str], what: str) -> None:
@@ -60,7 +60,7 @@ def find_leaks(manifest: pa.Table) -> list[Leak]:
 
 def leaked_test_fakes(manifest: pa.Table) -> str | None:
     """A sentence on how many test fakes involve somebody who is on screen in training; None where none does."""
-    labels, cast = label_numbers(manifest["split"]), read_cast(manifest)
+    labels, cast = split_codes(manifest["split"]), people_by_video(manifest)
     trained = np.isin(np.arange(len(cast.names)), cast.on_screen[labels == TRAIN])
     fakes = (labels == TEST) & is_true(pc.equal(manifest["label"], "fake"))
     leaked = (cast.involved @ trained.astype(np.int64) > 0)[fakes]

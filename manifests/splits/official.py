@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.arrays import NONE
-from .people_matrix import TEST, TRAIN, VAL, label_numbers
+from .people_matrix import TEST, TRAIN, VAL, split_codes
 from .record import SplitRecord
 from .settings import parse_shares
 
@@ -23,7 +23,7 @@ class Plan:
 
 def plan_split(manifest: pa.Table, record: SplitRecord) -> Plan:
     """The dataset's val and test stand, and whichever of them it lacks is carved from its other videos."""
-    own = label_numbers(manifest["official_split"]) if record.official else np.full(len(manifest), NONE)
+    own = split_codes(manifest["official_split"]) if record.official else np.full(len(manifest), NONE)
     shares = np.array(parse_shares(record.shares))
     if record.policy == "official" or TEST in own:
         shares = shares * [1, 1, 0] if record.shares else np.array([1 - CARVED_VAL, CARVED_VAL, 0])

@@ -16,7 +16,7 @@ TRAIN, VAL, TEST, LEFT_OUT = 0, 1, 2, 3
 
 
 @dataclass(frozen=True)
-class Cast:
+class PeopleByVideo:
     """People are numbered by a seeded hash of their name, so that nothing depends on the order of the rows."""
 
     names: list[str]
@@ -24,7 +24,7 @@ class Cast:
     involved: sparse.csr_array  # 0 or 1 [videos, people], in any role
 
 
-def read_cast(manifest: pa.Table, *, seed: int = 0, shown: pa.ChunkedArray | None = None) -> Cast:
+def people_by_video(manifest: pa.Table, *, seed: int = 0, shown: pa.ChunkedArray | None = None) -> PeopleByVideo:
     """`shown` names who is on screen: by default the identity, or else the face group."""
     shown = shown_in(manifest) if shown is None else shown
     listed = manifest["identities"].combine_chunks()
@@ -35,7 +35,7 @@ def read_cast(manifest: pa.Table, *, seed: int = 0, shown: pa.ChunkedArray | Non
     people = np.append(np.argsort(order), NONE)[people]
     videos = np.concatenate([np.arange(len(manifest)), pc.list_parent_indices(listed).to_numpy()])
     involved = incidence(videos, people, (len(manifest), len(names)))
-    return Cast([names[number] for number in order.tolist()], people[: len(manifest)], involved)
+    return PeopleByVideo([names[number] for number in order.tolist()], people[: len(manifest)], involved)
 
 
 def shown_in(manifest: pa.Table) -> pa.ChunkedArray:
@@ -52,7 +52,7 @@ def lacks_donor(manifest: pa.Table) -> np.ndarray:
     return is_true(manifest["donor_unnamed"]) | (swapped & alone & is_true(manifest["donor_unnamed"].is_null()))
 
 
-def kin_of(manifest: pa.Table) -> np.ndarray:
+def footage_groups(manifest: pa.Table) -> np.ndarray:
     """int [videos]: one number for an original, its fakes and their identical copies, even if it has no row."""
     count = len(manifest)
     columns = [manifest[name] for name in ("path", "original", "content_hash")]
@@ -65,7 +65,7 @@ def one_hot(labels: np.ndarray) -> np.ndarray:
     return (labels[:, None] == np.arange(len(SPLITS))).astype(np.int64)
 
 
-def label_numbers(column: pa.ChunkedArray) -> np.ndarray:
+def split_codes(column: pa.ChunkedArray) -> np.ndarray:
     return positions(column, pa.array([*SPLITS, UNUSED]))
 
 

@@ -16,7 +16,7 @@ from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...manifests.schema import with_columns
 from ...manifests.splits.official import plan_split
-from ...manifests.splits.people_matrix import kin_of
+from ...manifests.splits.people_matrix import footage_groups
 from ...manifests.splits.record import SplitRecord, split_record
 from . import network
 from .clustering import cluster, nearest
@@ -50,7 +50,7 @@ def group_by_face(
     waiting = ok & unnamed & is_true(manifest["split" if record.policy == "imported" else "face_group"].is_null())
     if not waiting.any():
         return manifest, []
-    kin = kin_of(manifest)
+    kin = footage_groups(manifest)
     unnamed &= ~np.isin(kin, kin[named])
     if not (waiting & unnamed).any():
         return manifest, []
