@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..core.errors import AvshardsError
+from .exit_status import ExitStatus
 from .options import CacheArgument, with_settings
+from .terminal import escaped, print_table
 
 if TYPE_CHECKING:
+    from ..manifests.audit.findings import Finding
     from ..manifests.audit.report import Audit
 
+# How many examples a finding shows in the terminal; the page and the JSON have more.
 _EXAMPLES = 3
+# How many findings follow the summary of `preprocess`.
 _SUMMARY_FINDINGS = 3
 
 
@@ -34,7 +39,9 @@ def audit(
 
     if html and not html.lower().endswith((".html", ".htm")):
         raise AvshardsError(f"--html is {html!r}; give the name of a file that ends in .html.")
-    report = audit_manifest(read_manifest(cache), against=read_manifest(against) if against else None)
+    manifest = read_manifest(cache)
+    other_manifest = read_manifest(against) if against else None
+    report = audit_manifest(manifest, against=other_manifest)
     if html:
         save_audit_page(html, cache, report, faces=faces)
     if as_json:
@@ -43,10 +50,12 @@ def audit(
         print_audit(report)
     if html:
         typer.echo(f"Wrote {html}.", err=as_json)
-    raise typer.Exit(1 if report.leaks else 0)
+    if report.leaks:
+        raise typer.Exit(ExitStatus.FINDINGS)
 
 
 def save_audit_page(file: str, cache: str, report: "Audit", *, faces: bool = True) -> None:
+    """Write the audit as one HTML file; with `faces`, it shows stored crops too."""
     from ..manifests.audit.page import write_page
 
     sheets = []
@@ -58,42 +67,51 @@ def save_audit_page(file: str, cache: str, report: "Audit", *, faces: bool = Tru
 
 
 def print_audit(report: "Audit") -> None:
-    from .terminal import print_table
-
+    """Print the verdict, each finding with its advice, the score to beat, and the tables."""
     print(report.verdict)
     for finding in report.findings:
-        print(_printable(f"{finding.severity.capitalize()}: {finding.message}", "\n"))
+        print(f"\n{_headline(finding)}")
         for example in finding.examples[:_EXAMPLES]:
-            print(_printable(example, "  - "))
+            print(f"  - {escaped(example)}")
         print(f"  {finding.advice}")
-    if baseline := report.baseline:
-        low, high = baseline.interval
-        print(f"\nThe score to beat: AUC {baseline.auc:.2f} ({low:.2f} to {high:.2f}) from trivial features alone.")
-    if rows := [(row.split, row.real, row.fake, row.people) for row in report.balance if row.protocol == "standard"]:
-        print()
-        print_table(["split", "real", "fake", "people"], rows)
-    losses = [loss for loss in report.losses if loss.by == "label" or loss.flagged]
-    if any(loss.missing or loss.failed or loss.unused for loss in losses):
-        print()
-        print_table(
-            ["losses", "videos", "missing", "failed", "unused"],
-            [(loss.group, loss.videos, loss.missing, loss.failed, loss.unused) for loss in losses],
-        )
+    if report.baseline:
+        low, high = report.baseline.interval
+        auc = report.baseline.auc
+        print(f"\nThe score to beat: AUC {auc:.2f} ({low:.2f} to {high:.2f}) from trivial features alone.")
+    _print_balance(report)
+    _print_losses(report)
     if report.skipped:
-        print("", *(_printable(reason, "Skipped. ") for reason in report.skipped), sep="\n")
+        print()
+    for reason in report.skipped:
+        print(f"Skipped. {escaped(reason)}")
 
 
 def print_audit_summary(cache: str) -> None:
-    """The verdict and the worst findings, without the time that fitting the baseline takes."""
+    """Print the verdict and the worst findings, without the time that fitting the baseline takes."""
     from ..manifests.audit.report import audit_manifest
     from ..manifests.store import read_manifest
 
     report = audit_manifest(read_manifest(cache), with_baseline=False)
     print(f"Audit: {report.verdict} More: `avshards audit {shlex.quote(str(cache))}`.")
     for finding in report.findings[:_SUMMARY_FINDINGS]:
-        print(_printable(f"{finding.severity.capitalize()}: {finding.message}", "  "))
+        print(f"  {_headline(finding)}")
 
 
-def _printable(text: str, start: str) -> str:
-    """Names come from users' files, and a terminal would act on their control characters."""
-    return start + (text if text.isprintable() else repr(text)[1:-1])
+def _headline(finding: "Finding") -> str:
+    return escaped(f"{finding.severity.capitalize()}: {finding.message}")
+
+
+def _print_balance(report: "Audit") -> None:
+    rows = [(row.split, row.real, row.fake, row.people) for row in report.balance if row.protocol == "standard"]
+    if rows:
+        print()
+        print_table(["split", "real", "fake", "people"], rows)
+
+
+def _print_losses(report: "Audit") -> None:
+    """Print what was lost of each label and of each flagged group, if anything was."""
+    losses = [loss for loss in report.losses if loss.by == "label" or loss.flagged]
+    if any(loss.missing or loss.failed or loss.unused for loss in losses):
+        rows = [(loss.group, loss.videos, loss.missing, loss.failed, loss.unused) for loss in losses]
+        print()
+        print_table(["losses", "videos", "missing", "failed", "unused"], rows)

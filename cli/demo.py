@@ -1,4 +1,4 @@
-"""avshards demo"""
+"""`avshards demo`: every step, on toy data."""
 
 import shlex
 from pathlib import Path
@@ -16,6 +16,7 @@ from .evaluate import print_evaluation
 from .preprocess import print_summary
 from .terminal import print_table
 
+# Enough for several people in each split, and few enough to end within a minute or so.
 PEOPLE = 24
 TRAINING = {"size": "small", "epochs": 20, "learning_rate": 0.003, "batch_size": 8}
 CLIPS = {"frames": 4}
@@ -31,7 +32,11 @@ def demo(
     """Generate a small toy dataset, then preprocess, audit, train and evaluate. It downloads nothing."""
     check_addon("torchaudio")
     _claim(folder)
-    videos, cache, page, run = (folder / name for name in ("videos", "cache", "audit.html", "run"))
+    videos = folder / "videos"
+    cache = folder / "cache"
+    page = folder / "audit.html"
+    run = folder / "run"
+    evaluation = folder / "evaluation"
 
     _announce(1, f"Drawing {PEOPLE} talking people, and forgeries of them")
     listing = _generate(videos)
@@ -40,18 +45,11 @@ def demo(
     _announce(3, "Looking for leaks and shortcuts; one is planted", "audit", cache, "--html", page)
     _audit(cache, page)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in (TRAINING | CLIPS | COMPUTE).items()]
-    _announce(
-        4,
-        "Training a small SIMBA, with the jitter that keeps it off the shortcut",
-        "train",
-        cache,
-        "--out",
-        run,
-        *flags,
-    )
+    command: list[str | Path] = ["train", cache, "--out", run, *flags]
+    _announce(4, "Training a small SIMBA, with the jitter that keeps it off the shortcut", *command)
     _train(cache, run)
-    _announce(5, "Scoring people whom it has not seen", "evaluate", run, "--out", folder / "evaluation")
-    auc, trimmed = _evaluate(run, cache, folder / "evaluation")
+    _announce(5, "Scoring people whom it has not seen", "evaluate", run, "--out", evaluation)
+    auc, trimmed = _evaluate(run, cache, evaluation)
 
     typer.secho(f"\nAUC on unseen people: {auc:.1%}, and {trimmed:.1%} with silence trimmed. Chance is 50%.", bold=True)
     print(NOTICE, end="\n\n")
@@ -62,13 +60,13 @@ def demo(
             (cache, "manifest.parquet and the shards"),
             (page, "the audit, for a browser"),
             (run, "the model and its training curves"),
-            (folder / "evaluation", "each video's score, and the figures above"),
+            (evaluation, "each video's score, and the figures above"),
         ],
     )
 
 
 def _claim(folder: Path) -> None:
-    """The demo writes only into a folder that is new, empty or its own."""
+    """Mark `folder` as the demo's. It must be new, empty or marked already."""
     if folder.is_file():
         raise AvshardsError(f"{folder} is a file; give a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -120,7 +118,7 @@ def _train(cache: Path, run: Path) -> None:
 
 
 def _evaluate(run: Path, cache: Path, out: Path) -> tuple[float, float]:
-    """The AUC, untrimmed and trimmed."""
+    """Score the run and save the results. Returns the AUC, untrimmed and trimmed."""
     from ..training.evaluation.evaluate_run import evaluate
 
     evaluation = evaluate(run, cache, devices=Given(ComputeSettings, COMPUTE).settings)
@@ -130,6 +128,7 @@ def _evaluate(run: Path, cache: Path, out: Path) -> tuple[float, float]:
 
 
 def _announce(number: int, what: str, *command: str | Path) -> None:
+    """Print a step's heading, and the command that would do the same."""
     typer.secho(f"\n[{number}/5] {what}", bold=True)
     if command:
         typer.secho(f"$ avshards {shlex.join(map(str, command))}", dim=True)

@@ -1,4 +1,4 @@
-"""avshards evaluate"""
+"""`avshards evaluate`: a run's scores, or a file's, against the labels."""
 
 import json
 import re
@@ -15,6 +15,10 @@ from .terminal import print_table
 
 if TYPE_CHECKING:
     from ..training.evaluation.report import Evaluation
+
+# A row of `Evaluation.metrics`.
+MetricsRow = dict[str, Any]
+_OTHER_TITLES = ("AP", "accuracy", "log loss")
 
 
 @with_settings
@@ -36,26 +40,22 @@ def evaluate(
     settings = given.settings
     if scores is not None:
         is_run = (Location.of(run) / "run.json").exists()
-        if is_run or cache is not None or embeddings or given.values.keys() & {"aggregate", "clips"}:
+        has_model_options = embeddings or "aggregate" in given.values or "clips" in given.values
+        if is_run or cache is not None or has_model_options:
             raise AvshardsError("A file of scores needs no model; use `avshards evaluate CACHE --scores FILE`.")
         from ..training.evaluation.evaluate_file import evaluate_scores
 
         evaluation = evaluate_scores(scores, run, settings=settings)
     else:
-        from ..core.digests import digest_of
-        from ..training.evaluation import evaluate_run as of_run
+        from ..training.evaluation import evaluate_run
         from ..training.ranks import leads_here
 
-        evaluation = of_run.evaluate(
+        evaluation = evaluate_run.evaluate(
             run, cache, settings=settings, devices=devices, embeddings=embeddings, progress=True
         )
         if not leads_here():
             return
-        other = Location.of(cache) if cache else None
-        words = [other.name if other else "own", settings.split, evaluation.protocol, settings.aggregate]
-        # The digest keeps apart evaluations that differ in anything else.
-        words.append(digest_of(other, settings))
-        out = out or str(Location.of(run) / "evaluations" / re.sub(r"[^\w-]+", "_", "-".join(words)))
+        out = out or _default_folder(run, cache, settings, evaluation.protocol)
     if as_json:
         print(json.dumps(evaluation.summary(), indent=2))
     else:
@@ -65,7 +65,21 @@ def evaluate(
         typer.echo(f"Saved the scores and figures in {out}", err=as_json)
 
 
+def _default_folder(run: str, cache: str | None, settings: EvaluationSettings, protocol: str) -> str:
+    """A folder within the run, named for what was scored."""
+    from ..core.digests import digest_of
+    from ..core.storage import Location
+
+    other_cache = Location.of(cache) if cache else None
+    cache_name = other_cache.name if other_cache else "own"
+    # The digest keeps apart evaluations that differ in anything else.
+    words = [cache_name, settings.split, protocol, settings.aggregate, digest_of(other_cache, settings)]
+    name = re.sub(r"[^\w-]+", "_", "-".join(words))
+    return str(Location.of(run) / "evaluations" / name)
+
+
 def print_evaluation(evaluation: "Evaluation") -> None:
+    """Print what was scored, the figures of each group, and those of all videos together."""
     from ..core.text import listed
 
     left_out = f"; left out: {listed(evaluation.left_out)}" if evaluation.left_out else ""
@@ -75,39 +89,61 @@ def print_evaluation(evaluation: "Evaluation") -> None:
     )
     for note in evaluation.notes:
         print(note)
-    rows = evaluation.metrics.to_pylist()
-    trimmed = {(row["by"], row["group"]): row for row in rows if row["trimmed"]}
-    table = [
-        [
-            row["group"] if row["by"] in ("overall", "manipulation") else f"{row['by']}: {row['group']}",
-            *(row["reals"], row["fakes"], _percent(row, "auc")),
-            *([_percent(trimmed[row["by"], row["group"]], "auc")] if trimmed else []),
-            *(_percent(row, "ap"), _percent(row, "accuracy"), _rounded(row["log_loss"]), row["reason"] or ""),
-        ]
-        for row in rows
-        if not row["trimmed"] and (row["by"] != "faces" or row["videos"] < rows[0]["videos"])
-    ]
-    beside = ["AUC trimmed"] if trimmed else []
+    metrics = evaluation.metrics.to_pylist()
+    _print_groups(metrics)
+    _print_overall([row for row in metrics if row["by"] == "overall"])
+
+
+def _print_groups(metrics: list[MetricsRow]) -> None:
+    all_videos = metrics[0]["videos"]
+    trimmed_rows = {(row["by"], row["group"]): row for row in metrics if row["trimmed"]}
+    table = []
+    for row in metrics:
+        repeats_overall = row["by"] == "faces" and row["videos"] == all_videos
+        if row["trimmed"] or repeats_overall:
+            continue
+        aucs = [_percent(row, "auc")]
+        if trimmed_rows:
+            aucs.append(_percent(trimmed_rows[row["by"], row["group"]], "auc"))
+        table.append([_group_name(row), row["reals"], row["fakes"], *aucs, *_other_figures(row), row["reason"] or ""])
+
+    auc_titles = ["AUC", "AUC trimmed"] if trimmed_rows else ["AUC"]
     print("\nIn percent, with 95% intervals over people:")
-    print_table(["group", "real", "fake", "AUC", *beside, "AP", "accuracy", "log loss", ""], table)
+    print_table(["group", "real", "fake", *auc_titles, *_OTHER_TITLES, ""], table)
+
+
+def _print_overall(overall: list[MetricsRow]) -> None:
+    precisions = [name for name in overall[0] if name.startswith("weighted_precision")]
+    recalls = [name.rpartition("_")[2] for name in precisions]
+    table = []
+    for row in overall:
+        title = "trimmed" if row["trimmed"] else "untrimmed"
+        table.append([title, *_other_figures(row), *(_rounded(row[name]) for name in precisions)])
+
     print("\nOverall, with the weighted precision TP / (TP + 100 FP) at three recalls:")
-    weighted = [name for name in rows[0] if name.startswith("weighted_precision")]
-    print_table(
-        ["", "AP", "accuracy", "log loss", *(f"at {name[-2:]}%" for name in weighted)],
-        (
-            ["trimmed" if row["trimmed"] else "untrimmed", _percent(row, "ap"), _percent(row, "accuracy")]
-            + [_rounded(row[name]) for name in ("log_loss", *weighted)]
-            for row in rows
-            if row["by"] == "overall"
-        ),
-    )
+    print_table(["", *_OTHER_TITLES, *(f"at {recall}%" for recall in recalls)], table)
 
 
-def _percent(row: dict[str, Any], name: str) -> str | None:
-    value, low, high = row[name], row[f"{name}_low"], row[f"{name}_high"]
+def _group_name(row: MetricsRow) -> str:
+    if row["by"] in ("overall", "manipulation"):
+        return row["group"]
+    return f"{row['by']}: {row['group']}"
+
+
+def _other_figures(row: MetricsRow) -> list[str | float | None]:
+    """The cells under `_OTHER_TITLES`."""
+    return [_percent(row, "ap"), _percent(row, "accuracy"), _rounded(row["log_loss"])]
+
+
+def _percent(row: MetricsRow, name: str) -> str | None:
+    """A figure in per cent, with its interval where it has one."""
+    value = row[name]
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
     if value is None:
         return None
-    return f"{100 * value:.2f}" + ("" if low is None else f" ({100 * low:.1f}-{100 * high:.1f})")
+    if low is None:
+        return f"{100 * value:.2f}"
+    return f"{100 * value:.2f} ({100 * low:.1f}-{100 * high:.1f})"
 
 
 def _rounded(value: float | None) -> float | None:

@@ -1,9 +1,10 @@
-"""`avshards export`."""
+"""`avshards export`: one series of tars for each split."""
 
 from typing import Annotated
 
 import typer
 
+from .exit_status import ExitStatus
 from .options import CacheArgument, with_settings
 
 
@@ -17,14 +18,15 @@ def export(
     shard_megabytes: Annotated[float, typer.Option(help="The size of a tar.")] = 256,
 ) -> None:
     """Write one series of WebDataset tars per split, by copying bytes. Exits with 1 if videos are still pending."""
-    from ..pipeline.shards.exporting import export as write
+    from ..pipeline.shards import exporting
     from .terminal import format_bytes, print_table
 
-    done = write(
+    done = exporting.export(
         cache, out, protocol=protocol, splits=split, where=where, shard_megabytes=shard_megabytes, progress=True
     )
     rows = [(series.split, series.videos, format_bytes(series.stored_bytes), series.pattern) for series in done.series]
     print_table(["split", "videos", "size", "tars"], rows)
     for note in done.notes:
         print(note)
-    raise typer.Exit(1 if done.pending else 0)
+    if done.pending:
+        raise typer.Exit(ExitStatus.FINDINGS)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import AvshardsError
+from .exit_status import ExitStatus
 
 # Each is a function of that name in a module of that name.
 COMMANDS = (
@@ -26,7 +27,6 @@ COMMANDS = (
     "predict",
     "study",
 )
-EXIT_ERROR = 2
 
 
 def _print_version(asked: bool) -> None:
@@ -45,18 +45,28 @@ def _program(
     """Videos to shards, leak-free splits and SIMBA, for audio-video deepfake research."""
 
 
+def _commands_to_load(arguments: list[str]) -> tuple[str, ...]:
+    """The command that is asked for, alone, so that it starts sooner; or all, for the help."""
+    if arguments and arguments[0] in COMMANDS:
+        return (arguments[0],)
+    return COMMANDS
+
+
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Run the command that `arguments` name, by default those of this process, and exit with its status."""
+    if arguments is None:
+        arguments = sys.argv[1:]
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(_program)
-    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        app.command(name)(getattr(importlib.import_module(f".{name}", __package__), name))
+    for name in _commands_to_load(arguments):
+        module = importlib.import_module(f".{name}", __package__)
+        app.command(name)(getattr(module, name))
     try:
         app(arguments, prog_name="avshards")
     except (AvshardsError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(EXIT_ERROR)
+        sys.exit(ExitStatus.NOT_DONE.value)
     except Exception:
         # Python's own status for this is 1, which here means "done, with findings".
         traceback.print_exc()
-        sys.exit(EXIT_ERROR)
+        sys.exit(ExitStatus.NOT_DONE.value)

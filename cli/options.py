@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
@@ -23,13 +23,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     user named, and one typed `Settings` gets defaults for the rest.
     """
     parameters = inspect.signature(command).parameters
-    hints = {name: parameter.annotation for name, parameter in parameters.items()}
-    as_given = {name: get_args(hint)[0] for name, hint in hints.items() if get_origin(hint) is Given}
-    kinds: dict[str, Any] = {
-        name: as_given.get(name, hint)
-        for name, hint in hints.items()
-        if name in as_given or dataclasses.is_dataclass(hint)
-    }
+    kinds = _settings_classes(parameters)
     own = [parameter for name, parameter in parameters.items() if name not in kinds]
 
     def read_config(context: typer.Context, file: str | None) -> dict[str, Any]:
@@ -51,14 +45,28 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
             from_file = {key: value for key, value in config.items() if key in flags}
             from_flags = {key: value for key, value in flags.items() if value is not None}
             given = Given(kind, from_file | from_flags)
-            arguments[name] = given if name in as_given else given.settings
+            takes_given = get_origin(parameters[name].annotation) is Given
+            arguments[name] = given if takes_given else given.settings
         command(**arguments)
 
+    # Typer reads a command's flags from its signature, so the wrapper gets one that has them all.
     config = _flag("config", str, typer.Option(metavar="FILE", help=_CONFIG, is_eager=True, callback=read_config))
-    everything = [*own, *(flag for kind in kinds.values() for flag in _flags(kind)), config]
+    settings_flags = [flag for kind in kinds.values() for flag in _flags(kind)]
+    everything = [*own, *settings_flags, config]
     run.__signature__ = inspect.Signature(everything)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in everything}
     return run
+
+
+def _settings_classes(parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
+    """The dataclass of each parameter that is typed `Settings` or `Given[Settings]`."""
+    kinds = {}
+    for name, parameter in parameters.items():
+        if get_origin(parameter.annotation) is Given:
+            (kinds[name],) = get_args(parameter.annotation)
+        elif dataclasses.is_dataclass(parameter.annotation):
+            kinds[name] = parameter.annotation
+    return kinds
 
 
 def _options_by_key(context: typer.Context, names: set[str]) -> dict[str, Any]:
@@ -78,20 +86,34 @@ def _as_typed(key: str, value: Any, *, repeated: bool) -> str | list[str]:
 
 
 def _flags(kind: Any) -> Iterator[inspect.Parameter]:
+    """One flag for each field of a settings dataclass. Each is None unless the user gives it."""
     hints = get_type_hints(kind)
     for field in dataclasses.fields(kind):
         hint = hints[field.name]
-        if type(None) in get_args(hint):
+        is_optional = type(None) in get_args(hint)
+        if is_optional:
             hint = get_args(hint)[0]
+        is_repeated = get_origin(hint) is tuple
+        value_type = get_args(hint)[0] if is_repeated else hint
+
         # Choices pass as text, so that a flag and a TOML file get the same message for a wrong one.
-        repeated = get_origin(hint) is tuple
-        item = get_args(hint)[0] if repeated else hint
-        choices = "|".join(get_args(item)) if get_origin(item) is Literal else None
-        item = str if choices else item
-        default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-        shown = "" if default is None or default == "" else f"  [default: {default}]"
-        option = typer.Option(help=field.metadata["help"] + shown, metavar=choices, show_default=False)
-        yield _flag(field.name, list[item] if repeated else item, option)  # type: ignore[valid-type]
+        choices = None
+        if get_origin(value_type) is Literal:
+            choices = "|".join(get_args(value_type))
+            value_type = str
+
+        option = typer.Option(help=_help_of(field), metavar=choices, show_default=False)
+        yield _flag(field.name, list[value_type] if is_repeated else value_type, option)  # type: ignore[valid-type]
+
+
+def _help_of(field: dataclasses.Field[Any]) -> str:
+    """A field's help with its default, which Typer does not know."""
+    default = field.default
+    if isinstance(default, tuple):
+        default = " ".join(map(str, default))
+    if default is None or default == "":
+        return field.metadata["help"]
+    return f"{field.metadata['help']}  [default: {default}]"
 
 
 def _flag(name: str, hint: Any, option: Any) -> inspect.Parameter:

@@ -1,14 +1,15 @@
-"""avshards predict"""
+"""`avshards predict`: scores for videos that are in no cache."""
 
 import json
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..core.errors import AvshardsError
 from ..core.settings import Given
 from ..training.evaluation.settings import PredictSettings, check_given_clips
+from .exit_status import ExitStatus
 from .options import with_settings
 from .terminal import print_table
 
@@ -37,24 +38,21 @@ def predict(
     if as_json:
         print(json.dumps(rows, indent=2))
     else:
-        print_table(
-            ["video", "score", "trimmed", "faces", "decision"],
-            (
-                [row["path"], f"{row['score']:.4f}", f"{row['score_trimmed']:.4f}", row["num_tracks"], _decision(row)]
-                if row["status"] == "ok"
-                else [row["path"], None, None, None, f"{row['status']}: {row['error']}"]
-                for row in rows
-            ),
-        )
+        print_table(["video", "score", "trimmed", "faces", "decision"], map(_cells, rows))
     if out and out.lower().endswith(".csv"):
         save_csv(out, table)
     elif out:
         with Location.of(out).create() as stream:
             pq.write_table(table, stream)
-    if failed := table["score"].null_count:
+    failed = table["score"].null_count
+    if failed:
         print(f"{failed} of {len(table)} videos could not be scored.", file=sys.stderr)
-        raise typer.Exit(1)
+        raise typer.Exit(ExitStatus.FINDINGS)
 
 
-def _decision(row: dict[str, object]) -> str:
-    return "fake" if row["predicted_fake"] else "real"
+def _cells(row: dict[str, Any]) -> list[Any]:
+    """One video's line of the table. For a video without a score, the cause stands in place of the decision."""
+    if row["score"] is None:
+        return [row["path"], None, None, None, f"{row['status']}: {row['error']}"]
+    decision = "fake" if row["predicted_fake"] else "real"
+    return [row["path"], f"{row['score']:.4f}", f"{row['score_trimmed']:.4f}", row["num_tracks"], decision]

@@ -1,4 +1,4 @@
-"""`avshards preprocess`."""
+"""`avshards preprocess`: videos to shards."""
 
 import functools
 import shlex
@@ -10,6 +10,7 @@ from ..core.settings import Given
 from ..manifests.datasets.settings import ScanSettings
 from ..pipeline.job.settings import JobSettings
 from ..pipeline.settings import PreprocessSettings
+from .exit_status import ExitStatus
 from .options import CacheArgument, with_settings
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ def preprocess(
 
     try:
         with interruptible():
-            from ..pipeline.cluster import connection as cluster
+            from ..manifests.schema import Status
+            from ..pipeline.cluster import connection
             from ..pipeline.job import build
             from .audit import print_audit_summary
 
@@ -49,36 +51,45 @@ def preprocess(
                 job_settings=job_settings,
                 progress=True,
             )
-            summary = run_watched(job) if cluster.will_join_cluster(job_settings.address) else job()
+            joins_cluster = connection.will_join_cluster(job_settings.address)
+            summary = run_watched(job) if joins_cluster else job()
             print_summary(summary)
-            if summary.count("ok"):
+            if summary.count(Status.OK):
                 print_audit_summary(cache)
     except KeyboardInterrupt:
         typer.echo("Interrupted; run the same command again to go on.", err=True)
-        raise typer.Exit(130) from None
+        raise typer.Exit(ExitStatus.INTERRUPTED) from None
     print(f"Next: {_next_step(summary, shlex.quote(cache))}")
     if summary.unfinished:
-        raise typer.Exit(2)
-    raise typer.Exit(1 if summary.failures or summary.not_renewed else 0)
+        raise typer.Exit(ExitStatus.NOT_DONE)
+    if summary.failures or summary.not_renewed:
+        raise typer.Exit(ExitStatus.FINDINGS)
 
 
 def print_summary(summary: "Summary") -> None:
+    """Print what this run did, what the cache now holds, the failures and the projection."""
     from ..core.text import counted
+    from ..manifests.schema import Status
     from .terminal import format_bytes, print_table
 
     if summary.processed:
-        videos, workers = counted(summary.processed, "video"), counted(summary.workers, "worker")
+        videos = counted(summary.processed, "video")
+        workers = counted(summary.workers, "worker")
         print(f"Processed {videos} in {summary.processing_s:,.1f} s on {workers}.")
     elif not summary.unfinished:
         print("There was nothing to process.")
-    pending = summary.count("pending")
-    print(
-        f"{summary.count('ok'):,} of {len(summary.manifest):,} videos are done: {format_bytes(summary.stored_bytes)} "
-        f"in {counted(summary.shards, 'shard')}." + (f" Pending: {pending:,}." if pending else "")
-    )
-    if failures := summary.failures:
-        print_table(["failed", "videos", "example", "cause"], [(f.status, f.count, f.path, f.error) for f in failures])
-    if whole := summary.projection:
+
+    done = f"{summary.count(Status.OK):,} of {len(summary.manifest):,} videos are done"
+    stored = f"{format_bytes(summary.stored_bytes)} in {counted(summary.shards, 'shard')}"
+    pending = summary.count(Status.PENDING)
+    still_pending = f" Pending: {pending:,}." if pending else ""
+    print(f"{done}: {stored}.{still_pending}")
+
+    if summary.failures:
+        rows = [(failure.status, failure.count, failure.path, failure.error) for failure in summary.failures]
+        print_table(["failed", "videos", "example", "cause"], rows)
+    whole = summary.projection
+    if whole:
         here = "" if whole.hours is None else f" ({_rounded(whole.hours)} hours with these workers)"
         print(
             f"Projected for all {whole.videos:,} videos: {_rounded(whole.core_hours)} core-hours{here} "
@@ -93,11 +104,14 @@ def _rounded(hours: float) -> str:
 
 
 def _next_step(summary: "Summary", cache: str) -> str:
+    """What the user most likely does next. `cache` is quoted for a shell."""
+    from ..manifests.schema import Status
+
     if summary.unfinished:
         return f"run the same command again, for the {summary.unfinished:,} videos that storage or the cluster held up."
     if summary.projection:
         return "run it again without --limit to process the rest."
-    if not summary.count("ok"):
+    if not summary.count(Status.OK):
         return f"""avshards query {cache} "SELECT path, status, error FROM manifest\""""
     manifest = summary.manifest
     if any(manifest[column].null_count == len(manifest) for column in ("split", "label")):

@@ -1,4 +1,4 @@
-"""`avshards protocols`."""
+"""`avshards protocols`: which manipulations can be held out."""
 
 from .options import CacheArgument
 

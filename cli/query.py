@@ -1,15 +1,21 @@
-"""`avshards query`."""
+"""`avshards query`: SQL over the manifest."""
 
 import decimal
 import json
 import math
 import sys
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from .options import CacheArgument, with_settings
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# As Python objects, rows take many times the memory that they do in Arrow.
+_ROWS_AT_A_TIME = 65536
 _SQL = "DuckDB SQL over the view `manifest`, or one of counts, shared-people, failures, demographics and unused."
 
 
@@ -25,28 +31,36 @@ def query(
     from .terminal import print_table
 
     answer = queries.query(cache, sql)
-    batches = answer.to_batches(65536)
-    rows = (row for batch in batches for row in zip(*(map(_number, c.to_pylist()) for c in batch.columns), strict=True))
+    rows = _rows_of(answer)
     if format == "json":
         records = (_finite(dict(zip(answer.column_names, row, strict=True))) for row in rows)
-        print("[" + ",\n ".join(json.dumps(record, ensure_ascii=False, default=str) for record in records) + "]")
+        lines = (json.dumps(record, ensure_ascii=False, default=str) for record in records)
+        print("[" + ",\n ".join(lines) + "]")
     elif format == "csv":
         write_csv(sys.stdout, answer.column_names, rows)
     else:
         print_table(answer.column_names, rows)
 
 
+def _rows_of(table: "pa.Table") -> Iterator[tuple[Any, ...]]:
+    for batch in table.to_batches(_ROWS_AT_A_TIME):
+        columns = [map(_number, column.to_pylist()) for column in batch.columns]
+        yield from zip(*columns, strict=True)
+
+
 def _number(value: Any) -> Any:
-    """DuckDB gives sums of integers as decimals."""
+    """A decimal, which is how DuckDB gives sums of integers, as a plain number. Other values stay as they are."""
     if isinstance(value, decimal.Decimal):
         return int(value) if value.as_tuple().exponent == 0 else float(value)
     return value
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """`value` with None for each NaN or infinity in it, which JSON lacks."""
     if isinstance(value, dict):
         return {name: _finite(item) for name, item in value.items()}
     if isinstance(value, list):
         return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else _number(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return _number(value)

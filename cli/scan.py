@@ -21,25 +21,32 @@ def scan(
 
     from ..manifests import scanning
     from ..manifests.protocols import manipulations
+    from ..manifests.schema import Status
     from .terminal import print_table
 
     result = scanning.scan(source, cache, settings)
-    manifest, notes = result.manifest, result.notes
+    manifest = result.manifest
+    notes = result.notes
     if result.settings.derive_audio_labels:
         from ..pipeline.people.audio_labels import label_audio
 
         manifest, audio_notes = label_audio(cache)
         notes += audio_notes
 
-    kinds, status = manipulations(manifest), manifest["status"].to_pylist()
-    missing = Counter(kind for kind, state in zip(kinds, status, strict=True) if state == "missing")
+    kinds = manipulations(manifest)
+    statuses = manifest["status"].to_pylist()
+    missing = Counter(kind for kind, status in zip(kinds, statuses, strict=True) if status == Status.MISSING)
     print(f"Scanned {len(manifest):,} videos ({result.dataset}) into {cache}.\n")
     rows = [(kind or "unlabelled", count, missing[kind]) for kind, count in Counter(kinds).items()]
     print_table(["kind", "videos", "missing"], sorted(rows))
     if missing:
-        example = result.root / manifest["path"][status.index("missing")].as_py()
+        first_missing = statuses.index(Status.MISSING)
+        example = result.root / manifest["path"][first_missing].as_py()
         notes.append(f"{missing.total():,} videos are missing, such as {example.uri!r}.")
     print("", *notes, sep="\n")
-    source, cache = shlex.quote(source), shlex.quote(cache)
-    following = "audit" if manifest["split"].null_count < len(manifest) else "split"
+
+    source = shlex.quote(source)
+    cache = shlex.quote(cache)
+    has_split = manifest["split"].null_count < len(manifest)
+    following = "audit" if has_split else "split"
     print(f"Next: `avshards {following} {cache}`, or `avshards preprocess {source} {cache}`.")

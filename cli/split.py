@@ -7,6 +7,7 @@ import typer
 from ..core.errors import AvshardsError
 from ..core.settings import Given
 from ..manifests.splits.settings import SplitSettings
+from .exit_status import ExitStatus
 from .options import CacheArgument, with_settings
 
 _IMPORT = "Take the split from a list: FILE with a split column or named like test.txt, or SPLIT=FILE; may be repeated."
@@ -43,7 +44,8 @@ def split(
     if carve_val and not lists:
         raise AvshardsError("--carve-val goes with --import; a computed split has its val already.")
     if export:
-        print(f"Wrote the split {export_split(cache, export)} to {export}.")
+        fingerprint = export_split(cache, export)
+        print(f"Wrote the split {fingerprint} to {export}.")
         return
     if lists:
         result = import_split(cache, *lists, carve_val=carve_val, face_weights=face_weights, progress=True)
@@ -55,4 +57,5 @@ def split(
     print_table(["split", "videos", "real", "fake", "people"], count_splits(result.manifest))
     if result.notes:
         print("", *result.notes, sep="\n")
-    raise typer.Exit(0 if result.complete else 1)
+    if not result.complete:
+        raise typer.Exit(ExitStatus.FINDINGS)

@@ -1,4 +1,4 @@
-"""avshards study"""
+"""`avshards study`: many trainings, and the table of their scores."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,14 +37,15 @@ def study(
 
     planned = plan_study(recipe, caches, out, study=study_settings, settings=settings, clips=clips)
     states = [_state(trial) for trial in planned.trials]
-    done = states.count("finished")
+    done = sum(trial.finished for trial in planned.trials)
     print(f"{planned.recipe.layout.title}. {done} of {len(states)} trainings are finished and scored.", flush=True)
     if dry_run:
         rows = (
             (trial.cache.name, trial.settings.protocol, trial.variant, trial.settings.seed, state, trial.run.name)
             for trial, state in zip(planned.trials, states, strict=True)
         )
-        return print_table(["cache", "protocol", "variant", "seed", "state", "run"], rows)
+        print_table(["cache", "protocol", "variant", "seed", "state", "run"], rows)
+        return
 
     def announce(trial: "Trial", error: str | None) -> None:
         nonlocal done
@@ -56,13 +57,16 @@ def study(
         header, *lines = text_rows(grid, planned.recipe.layout)
         print()
         print_table([grid.title, *header[1:]], lines)
-        print(*grid.notes, sep="\n", end="\n" if grid.notes else "")
+        for note in grid.notes:
+            print(note)
     print("", *planned.remarks, f"Saved the tables and the figure in {planned.folder}", sep="\n")
     if result.failures:
-        causes = {error: trial for trial, error in reversed(result.failures)}
-        listed = " ".join(f"{trial}: {error}" for error, trial in causes.items())
-        raise AvshardsError(f"{len(result.failures)} of {len(states)} trainings failed. {listed}")
+        first_trial_by_cause = {error: trial for trial, error in reversed(result.failures)}
+        causes = " ".join(f"{trial}: {error}" for error, trial in first_trial_by_cause.items())
+        raise AvshardsError(f"{len(result.failures)} of {len(states)} trainings failed. {causes}")
 
 
 def _state(trial: "Trial") -> str:
-    return "finished" if trial.finished else "started" if trial.run.exists() else "new"
+    if trial.finished:
+        return "finished"
+    return "started" if trial.run.exists() else "new"

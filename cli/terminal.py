@@ -7,13 +7,13 @@ from tqdm import tqdm
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Aligned columns: numbers to the right, null as a dash, control characters escaped."""
+    """Print aligned columns: numbers to the right, null as a dash, control characters escaped."""
     rows = list(rows)
-    cells = [[_cell(value) for value in row] for row in [header, *rows]]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    numeric = [any(isinstance(row[column], int | float) for row in rows) for column in range(len(header))]
-    for line in cells:
-        padded = (c.rjust(w) if right else c.ljust(w) for c, w, right in zip(line, widths, numeric, strict=True))
+    lines = [[_cell(value) for value in row] for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    paddings = [str.rjust if _has_number(rows, column) else str.ljust for column in range(len(header))]
+    for line in lines:
+        padded = (pad(cell, width) for pad, cell, width in zip(paddings, line, widths, strict=True))
         print("  ".join(padded).rstrip())
 
 
@@ -21,8 +21,18 @@ def format_bytes(count: float) -> str:
     return tqdm.format_sizeof(count, "B")
 
 
+def escaped(text: str) -> str:
+    """`text` with its control characters spelled out. Names come from users' files, and a terminal would obey them."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _has_number(rows: list[Sequence[Any]], column: int) -> bool:
+    return any(isinstance(row[column], int | float) for row in rows)
+
+
 def _cell(value: Any) -> str:
     if value is None:
         return "-"
-    text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    return text if text.isprintable() else repr(text)[1:-1]
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return escaped(str(value))

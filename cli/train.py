@@ -1,4 +1,4 @@
-"""avshards train"""
+"""`avshards train`: SIMBA, from one cache or several."""
 
 from typing import Annotated
 

@@ -1,7 +1,8 @@
-"""`avshards verify`."""
+"""`avshards verify`: every stored byte, checked against the manifest."""
 
 import typer
 
+from .exit_status import ExitStatus
 from .options import CacheArgument
 
 
@@ -12,7 +13,8 @@ def verify(cache: CacheArgument) -> None:
     from .terminal import format_bytes, print_table
 
     found = verification.verify(cache, progress=True)
-    samples, shards = counted(found.samples, "sample"), counted(found.shards, "shard")
+    samples = counted(found.samples, "sample")
+    shards = counted(found.shards, "shard")
     print(f"Checked {samples} in {shards} ({format_bytes(found.stored_bytes)}).")
     if found.pending:
         print(f"Pending, with no sample to check: {counted(found.pending, 'video')}.")
@@ -26,11 +28,12 @@ def verify(cache: CacheArgument) -> None:
         marked = verification.mark_for_rebuilding(cache, found.damage)
         if marked:
             print(f"Damaged, and now pending: {counted(marked, 'video')}. `avshards preprocess` rebuilds no others.")
-        if absent := len(found.damage) - marked:
+        absent = len(found.damage) - marked
+        if absent:
             print(
                 f"Missing or cut off: {counted(absent, 'sample')}. Restore the shards or let their copy finish; "
                 "otherwise `avshards preprocess` rebuilds just those."
             )
     if found.damage or found.outdated:
-        raise typer.Exit(1)
+        raise typer.Exit(ExitStatus.FINDINGS)
     print("All are intact.")

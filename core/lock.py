@@ -1,6 +1,6 @@
-"""One writer per cache, on a local disk, a shared disk or S3.
+"""One writer for each cache, run, study or export, on a local disk, a shared disk or S3.
 
-A writer leaves a lease in the cache and then looks for others', so of two that start together at least one sees the
+A writer leaves a lease in the folder and then looks for others', so of two that start together at least one sees the
 other. Whether a lease's holder lives is told at once by a kernel lock where it ran on this machine, and otherwise by
 watching it renew the lease. No two clocks are compared, and no lease outlives its holder.
 """
@@ -22,7 +22,9 @@ from .errors import AvshardsError
 from .partial_files import remove_partial_files, target_of
 from .storage import Location, Place
 
+# How often a holder rewrites its lease.
 RENEW_S = 5.0
+# A lease that stays the same for this long has no holder. Six renewals allow for slow storage.
 EXPIRY_S = 30.0
 _PREFIX = ".writer-"
 # A lease, and one that is being written.
@@ -32,8 +34,10 @@ logger = logging.getLogger(__name__)
 
 
 class Lease:
-    def __init__(self, cache: Location) -> None:
-        self.file = cache / f"{_PREFIX}{uuid.uuid4().hex}.json"
+    """A file that says who writes its folder, and changes with each renewal."""
+
+    def __init__(self, folder: Location) -> None:
+        self.file = folder / f"{_PREFIX}{uuid.uuid4().hex}.json"
         self._lost = False
 
     def check(self) -> None:
@@ -63,9 +67,9 @@ def writer_lock(folder: Place) -> Iterator[Lease]:
             cleanup.callback(_remove_if_empty, Path(location.path))
         lease = Lease(location)
         cleanup.callback(_remove, lease.file)
-        witness = cleanup.enter_context(_witness(lease.file).open("w"))
+        lock_file = cleanup.enter_context(_lock_file(lease.file).open("w"))
         with suppress(OSError):  # some network file systems have no locks; renewal covers them
-            fcntl.flock(witness, fcntl.LOCK_EX)
+            fcntl.flock(lock_file, fcntl.LOCK_EX)
         lease.write()
 
         released = threading.Event()
@@ -75,7 +79,8 @@ def writer_lock(folder: Place) -> Iterator[Lease]:
         cleanup.callback(released.set)
 
         for entry in location.list():
-            if entry.base_name.startswith(_PREFIX) and entry.extension == "json" and entry.path != lease.file.path:
+            is_lease = entry.base_name.startswith(_PREFIX) and entry.extension == "json"
+            if is_lease and entry.path != lease.file.path:
                 _displace(location / entry.base_name)
         remove_partial_files(location)
         yield lease
@@ -92,27 +97,40 @@ def _displace(lease: Location) -> None:
         content = lease.read_bytes()
         holder = json.loads(content)
         name = f"process {holder['pid']} on {holder['host']}"
-        alive = _holds_witness(lease, same_host=holder["host"] == socket.gethostname())
+        alive = _holds_kernel_lock(lease, same_host=holder["host"] == socket.gethostname())
         if alive is None:
             logger.warning("Waiting up to %.0f s to see whether %s still writes %s.", EXPIRY_S, name, lease.parent)
-            deadline = time.monotonic() + EXPIRY_S
-            while not (alive := lease.read_bytes() != content) and time.monotonic() < deadline:
-                time.sleep(RENEW_S / 10)
+            alive = _is_renewed_in_time(lease, content)
         if alive:
             raise AvshardsError(f"{lease.parent} has another writer, {name}; wait for it to end, or stop it.")
     _remove(lease)
 
 
-def _witness(lease: Location) -> Path:
+def _is_renewed_in_time(lease: Location, content: bytes) -> bool:
+    """Watch whether a lease comes to differ from `content` before it expires."""
+    deadline = time.monotonic() + EXPIRY_S
+    while lease.read_bytes() == content:
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(RENEW_S / 10)
+    return True
+
+
+def _lock_file(lease: Location) -> Path:
     """The local file on which a lease's holder keeps a kernel lock."""
-    return (Path(tempfile.gettempdir(), lease.name) if lease.is_s3 else Path(lease.path)).with_suffix(".lock")
+    if lease.is_s3:
+        return Path(tempfile.gettempdir(), lease.name).with_suffix(".lock")
+    return Path(lease.path).with_suffix(".lock")
 
 
-def _holds_witness(lease: Location, *, same_host: bool) -> bool | None:
-    """None where the kernel cannot tell: a shared disk may keep each machine's locks apart."""
+def _holds_kernel_lock(lease: Location, *, same_host: bool) -> bool | None:
+    """Whether a lease's holder still has its kernel lock.
+
+    None where the kernel cannot tell: a shared disk may keep each machine's locks apart.
+    """
     try:
-        with _witness(lease).open("r+") as witness:
-            fcntl.flock(witness, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with _lock_file(lease).open("r+") as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
     except OSError:
@@ -123,7 +141,7 @@ def _holds_witness(lease: Location, *, same_host: bool) -> bool | None:
 def _remove(lease: Location) -> None:
     with suppress(OSError):  # a lease left behind expires
         lease.delete()
-        _witness(lease).unlink()
+        _lock_file(lease).unlink()
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -1,16 +1,24 @@
-"""How a frozen settings dataclass is declared, checked, read from TOML and compared with a stored record."""
+"""How a frozen settings dataclass is declared, checked, read from TOML and compared with a stored record.
+
+Each setting is one field, made by `setting`. Its flag, its TOML key and its entry in a cache's or a run's record all
+derive from that field. `Given` tells a setting that the user named from one left at its default, so that resuming can
+take the rest from the record.
+"""
 
 import dataclasses
 import difflib
+import functools
 import tomllib
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from .errors import AvshardsError
 
 T = TypeVar("T")
+
+_TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def setting(
@@ -58,12 +66,12 @@ class Given(Generic[T]):
             return asked
         if asked is None:
             return cls(kind, {})
-        unspoken = former_values(kind).keys() - changed_values(asked).keys()
-        return cls(kind, _values_of(asked)).without(*unspoken)
+        added_at_default = former_values(kind).keys() - changed_values(asked).keys()
+        return cls(kind, _values_of(asked)).without(*added_at_default)
 
     @property
     def settings(self) -> T:
-        """With defaults for what is left open."""
+        """The whole settings, with defaults for what is left open."""
         return self.over(self.kind())
 
     def over(self, base: T) -> T:
@@ -72,28 +80,32 @@ class Given(Generic[T]):
         return self.kind(**_values_of(base) | named)
 
     def without(self, *names: str) -> "Given[T]":
+        """The same, with `names` left open."""
         return Given(self.kind, {name: value for name, value in self.values.items() if name not in names})
 
 
 def check_settings(settings: Any) -> None:
     """Raise unless every field has its declared type and lies within its bounds. Call it from `__post_init__`."""
-    hints = get_type_hints(type(settings))
+    kind: type = type(settings)
+    checkers = _type_checkers(kind)
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
-        if not _fits(value, hints[field.name]):
-            raise AvshardsError(f"{field.name} is {value!r}; it must be {_describe(hints[field.name])}.")
-        if not isinstance(value, int | float):
+        hint, check_type = checkers[field.name]
+        try:
+            checked = check_type(value, strict=True)
+        except ValueError:
+            raise AvshardsError(f"{field.name} is {value!r}; it must be {_describe(hint)}.") from None
+        if not isinstance(checked, int | float):
             continue
-        minimum, maximum = field.metadata.get("minimum"), field.metadata.get("maximum")
-        if minimum is not None and not value >= minimum:
-            raise AvshardsError(f"{field.name} is {value!r}; it must be at least {minimum}.")
-        if maximum is not None and not value <= maximum:
-            raise AvshardsError(f"{field.name} is {value!r}; it must be at most {maximum}.")
+        _check_bounds(field, value)
+        if not isinstance(value, int | float):  # such as NumPy's float32, which JSON could not store
+            object.__setattr__(settings, field.name, checked)
 
 
 def settings_from(kind: type[T], record: Mapping[str, Any]) -> T:
     """The settings that a stored record means. One that it lacks was added later, and takes its former value."""
-    if newer := sorted(set(record) - _values_of(kind()).keys()):
+    newer = sorted(record.keys() - _values_of(kind()).keys())
+    if newer:
         raise AvshardsError(f"The stored setting {newer[0]!r} is from a newer avshards than this one; upgrade it.")
     return Given(kind, {**former_values(kind), **record}).settings
 
@@ -107,7 +119,9 @@ def former_values(kind: Any) -> dict[str, Any]:
 def defining_values(settings: Any) -> dict[str, Any]:
     """The values by which results are filed: all but the added settings that change nothing from before them."""
     former = former_values(settings)
-    return {name: value for name, value in _values_of(settings).items() if name not in former or value != former[name]}
+    values = _values_of(settings)
+    as_formerly = {name for name in former if values[name] == former[name]}
+    return {name: value for name, value in values.items() if name not in as_formerly}
 
 
 def changed_values(settings: Any) -> dict[str, Any]:
@@ -118,15 +132,19 @@ def changed_values(settings: Any) -> dict[str, Any]:
 
 def refuse_unknown(values: Mapping[str, Any], *kinds: Any, also: Iterable[str] = ()) -> None:
     """Raise for a name that is a field of none of the dataclasses `kinds`, and not among `also`."""
-    known = sorted([*also, *(field.name for kind in kinds for field in dataclasses.fields(kind))])
+    field_names = [field.name for kind in kinds for field in dataclasses.fields(kind)]
+    known = sorted([*also, *field_names])
     for name in values:
-        if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(known)}."
-            raise AvshardsError(f"There is no setting {name!r}; {hint}")
+        if name in known:
+            continue
+        close = difflib.get_close_matches(name, known, n=1)
+        if close:
+            raise AvshardsError(f"There is no setting {name!r}; did you mean {close[0]!r}?")
+        raise AvshardsError(f"There is no setting {name!r}; the settings are {', '.join(known)}.")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """The content of a user's TOML file."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -144,25 +162,32 @@ def _values_of(settings: Any) -> dict[str, Any]:
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
 
 
-def _fits(value: Any, hint: Any) -> bool:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Literal:
-        return value in arguments
-    if origin in (Union, types.UnionType):
-        return any(_fits(value, option) for option in arguments)
-    if origin is tuple:
-        return isinstance(value, tuple) and all(_fits(item, arguments[0]) for item in value)
-    if isinstance(value, bool):
-        return hint is bool
-    return isinstance(value, (int, float) if hint is float else hint)
+@functools.cache
+def _type_checkers(kind: type) -> dict[str, tuple[Any, Callable[..., Any]]]:
+    """Each field's declared type, and pydantic's check for it."""
+    from pydantic import TypeAdapter  # not at the top, since `--help` reads the fields and checks no value
+
+    return {name: (hint, TypeAdapter(hint).validate_python) for name, hint in get_type_hints(kind).items()}
+
+
+def _check_bounds(field: dataclasses.Field[Any], value: float) -> None:
+    minimum = field.metadata.get("minimum")
+    maximum = field.metadata.get("maximum")
+    # The comparisons are negated so that NaN fails them.
+    if minimum is not None and not value >= minimum:
+        raise AvshardsError(f"{field.name} is {value!r}; it must be at least {minimum}.")
+    if maximum is not None and not value <= maximum:
+        raise AvshardsError(f"{field.name} is {value!r}; it must be at most {maximum}.")
 
 
 def _describe(hint: Any) -> str:
-    origin, arguments = get_origin(hint), get_args(hint)
+    """A declared type in a user's words."""
+    origin = get_origin(hint)
+    arguments = get_args(hint)
     if origin is Literal:
         return "one of " + ", ".join(map(str, arguments))
     if origin in (Union, types.UnionType):
-        return " or ".join(_describe(option) for option in arguments if option is not type(None))
+        return " or ".join(_describe(option) for option in arguments if option is not types.NoneType)
     if origin is tuple:
         return f"a list, each item {_describe(arguments[0])}"
-    return {bool: "true or false", int: "a whole number", float: "a number", str: "text"}.get(hint, hint.__name__)
+    return _TYPE_WORDS.get(hint, hint.__name__)

@@ -27,9 +27,13 @@ PARTIAL_SUFFIX = ".partial"
 RETRY_DELAYS_S = (0.25, 1.0, 2.0, 4.0, 8.0, 16.0)
 # Of a large file, what is on its way to S3 at a time: a few of pyarrow's 10 MiB parts, which travel side by side.
 _UPLOAD_BYTES = 40 * 2**20
+# The errors that waiting does not mend: storage that is full, read-only or forbidden.
 _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 # pyarrow gives S3's answer only in its message, by the AWS SDK's name for it or by its number.
 _FORBIDDEN = re.compile(r"AWS Error (ACCESS_DENIED|\w+ \(HTTP status 403\))")
+
+# Long enough for one 10 MiB part on a slow line; after it, the request is tried again.
+_REQUEST_TIMEOUT_S = 60
 
 T = TypeVar("T")
 
@@ -46,18 +50,17 @@ class Location:
 
     @classmethod
     def of(cls, place: "Place") -> "Location":
+        """The location of what a user gave: an `s3://` address, or a local path, which is made absolute."""
         if isinstance(place, Location):
             return place
         text = os.fspath(place)
         if text.startswith(S3):
-            if not set(":@?").isdisjoint(text.removeprefix(S3).partition("/")[0]) or "?" in text:
-                raise AvshardsError(  # without the address, which may hold a secret
-                    "An S3 address is s3://BUCKET/PREFIX and no more; give keys, region and endpoint as AWS_ variables."
-                )
+            _refuse_extras(text)
             return cls(text.rstrip("/"))
         if "://" in text:
             raise AvshardsError(f"{text.partition('://')[0]}:// is not supported; give a local path or s3://.")
-        return cls(without_detours(str(Path(text).expanduser().absolute())))
+        absolute = Path(text).expanduser().absolute()
+        return cls(without_detours(str(absolute)))
 
     @classmethod
     def all_of(cls, places: "Place | Sequence[Place]") -> list["Location"]:
@@ -69,6 +72,7 @@ class Location:
         return self.uri
 
     def __truediv__(self, relative: str) -> "Location":
+        """What `relative` names from within this folder. It may also be an absolute path or a whole address."""
         if relative.startswith(S3):
             return Location(relative)
         joined = posixpath.join(self.path, relative)
@@ -76,7 +80,7 @@ class Location:
             return Location(without_detours(joined))
         bucket, _, key = joined.partition("/")
         key = posixpath.normpath(key)
-        if key.partition("/")[0] == "..":
+        if key == ".." or key.startswith("../"):
             raise AvshardsError(f"{relative!r} leads out of the bucket of {self}; give its whole s3:// address.")
         return Location(S3 + posixpath.normpath(f"{bucket}/{key}"))
 
@@ -104,7 +108,8 @@ class Location:
         if not self.is_s3:
             return fs.LocalFileSystem()
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        return _s3(os.getpid(), self.path.partition("/")[0], endpoint)
+        bucket, _, _ = self.path.partition("/")
+        return _s3_client(os.getpid(), bucket, endpoint)
 
     def info(self) -> fs.FileInfo:
         with telling_refusals():
@@ -134,35 +139,25 @@ class Location:
 
         One for S3 waits in memory until then or, if it is `large`, in a temporary file.
         """
-        if self.is_s3 and large:
+        if not self.is_s3:
+            with _create_on_disk(Path(self.path)) as stream:
+                yield stream
+        elif large:
             with tempfile.TemporaryFile() as waiting:
                 yield pa.PythonFile(waiting, "w")
                 waiting.seek(0)
                 _uninterrupted(functools.partial(self._upload_file, waiting))
-            return
-        if self.is_s3:
+        else:
             whole = pa.BufferOutputStream()
             yield whole
             _uninterrupted(functools.partial(self._upload, whole.getvalue()))
-            return
-        target = Path(self.path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
-        try:
-            with pa.OSFile(str(partial), "wb") as stream:
-                yield stream
-            # Before pyarrow 25 the stream does not give its descriptor. A sync through any other covers the whole file.
-            with partial.open("rb+") as written:
-                os.fsync(written.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
 
     def write_bytes(self, content: bytes) -> None:
         with self.create() as stream:
             stream.write(content)
 
     def delete(self) -> None:
+        """Remove this file, if it is there."""
         with suppress(FileNotFoundError), telling_refusals():
             self.filesystem.delete_file(self.path)
 
@@ -177,8 +172,33 @@ class Location:
                 stream.flush()  # waits for the parts, which pyarrow would otherwise queue in memory without bound
 
 
+def _refuse_extras(address: str) -> None:
+    """Refuse an S3 address with keys, a port or options. The message leaves it out, as it may hold a secret."""
+    bucket, _, _ = address.removeprefix(S3).partition("/")
+    if ":" in bucket or "@" in bucket or "?" in address:
+        raise AvshardsError(
+            "An S3 address is s3://BUCKET/PREFIX and no more; give keys, region and endpoint as AWS_ variables."
+        )
+
+
+@contextmanager
+def _create_on_disk(target: Path) -> Iterator[pa.NativeFile]:
+    """Write under a hidden name, sync, and rename."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        with pa.OSFile(str(partial), "wb") as stream:
+            yield stream
+        # Before pyarrow 25 the stream does not give its descriptor. A sync through any other covers the whole file.
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def _uninterrupted(upload: Callable[[], None]) -> None:
-    """Closing a stream publishes it. Ctrl-C interrupts the main thread alone, so it cannot cut this upload short."""
+    """Upload on a thread that Ctrl-C does not reach, since closing a stream that was cut short would publish it."""
     with ThreadPoolExecutor(1) as uploader:
         uploader.submit(upload).result()
 
@@ -211,7 +231,9 @@ def with_retries(operation: Callable[[], T]) -> T:
 
 
 @functools.cache
-def _s3(process_id: int, bucket: str, endpoint: str | None) -> fs.FileSystem:
+def _s3_client(process_id: int, bucket: str, endpoint: str | None) -> fs.FileSystem:
     """One client per process, since its connections do not survive a fork, and per bucket, which has its own region."""
     region = os.environ.get("AWS_REGION") if endpoint else fs.resolve_s3_region(bucket)
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, allow_delayed_open=True, request_timeout=60)
+    return fs.S3FileSystem(
+        endpoint_override=endpoint, region=region, allow_delayed_open=True, request_timeout=_REQUEST_TIMEOUT_S
+    )

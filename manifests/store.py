@@ -12,6 +12,7 @@ from pyarrow import fs
 
 from ..core.errors import AvshardsError
 from ..core.lock import LEASE_PREFIXES, Lease, writer_lock
+from ..core.records import load_record, write_json
 from ..core.storage import Location, Place
 from .schema import has_every_column, upgraded
 
@@ -69,7 +70,7 @@ def read_record(cache: Place) -> CacheRecord:
             raise AvshardsError(
                 f"{location} has cache format {version}, and this avshards reads up to {FORMAT_VERSION}; upgrade it."
             )
-        return CacheRecord(**stored)
+        return load_record(CacheRecord, stored)
     except (FileNotFoundError, NotADirectoryError):
         raise AvshardsError(
             f"{location} is not a cache: it has no {CACHE_FILE}. Make one with `avshards preprocess SOURCE CACHE`."
@@ -80,7 +81,7 @@ def read_record(cache: Place) -> CacheRecord:
 
 def write_record(cache: Place, record: CacheRecord) -> None:
     stored = asdict(record) | {"format_version": FORMAT_VERSION}
-    (Location.of(cache) / CACHE_FILE).write_bytes(json.dumps(stored, indent=2).encode() + b"\n")
+    write_json(Location.of(cache) / CACHE_FILE, stored)
 
 
 def read_manifest(cache: Place, *, columns: list[str] | None = None) -> pa.Table:

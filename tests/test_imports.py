@@ -1,6 +1,7 @@
-"""The layers import in one direction, and the light ones stay light."""
+"""The layers and the rooms within them import in one direction, and the light ones stay light."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 import tomllib
@@ -41,6 +42,27 @@ def test_a_layer_imports_none_above_it(layer):
     assert [(path, name) for path, name in imported_by(layer) if f"{name}.".startswith(tuple(banned))] == []
 
 
+def room_of(module):
+    """A layer's folder, or a module that lies loose in the layer: the first two names after `avshards`."""
+    return ".".join(module.split(".")[1:3])
+
+
+def test_no_rooms_import_each_other():
+    needs = {}
+    for layer in LAYERS:
+        for path, name in imported_by(layer):
+            room = room_of(".".join(["avshards", *path.relative_to(ROOT).with_suffix("").parts]))
+            if name.startswith("avshards.") and room_of(name) != room:
+                needs.setdefault(room, set()).add(room_of(name))
+    order = list(graphlib.TopologicalSorter(needs).static_order())  # raises on a cycle, and names it
+    assert order.index("core.storage") < order.index("manifests.store") < order.index("pipeline.shards")
+
+
+def test_manifests_load_no_heavy_library():
+    loaded = loaded_by("from avshards.manifests import audit_manifest, compute_split, query, scan")
+    assert not loaded & {"torch", "ray", "av"}
+
+
 def test_training_from_a_cache_loads_neither_ray_nor_pyav():
     loaded = loaded_by("from avshards.training import clip_loader, evaluate, train")
     assert "torch" in loaded
@@ -50,7 +72,7 @@ def test_training_from_a_cache_loads_neither_ray_nor_pyav():
 def test_help_loads_no_heavy_library():
     loaded = loaded_by("from avshards.cli.main import main; main(['--help'])")
     assert "avshards.cli.train" in loaded
-    assert not loaded & {"numpy", "pyarrow", "torch", "ray", "av", "duckdb"}
+    assert not loaded & {"numpy", "pyarrow", "torch", "ray", "av", "duckdb", "pydantic"}
 
 
 def test_the_version_is_the_projects(cli):

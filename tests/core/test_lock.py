@@ -12,7 +12,7 @@ from avshards.manifests.store import cache_lock
 
 HOLD = """
 import sys
-from avshards.core.lock import cache_lock
+from avshards.manifests.store import cache_lock
 with cache_lock(sys.argv[1]):
     print("held", flush=True)
     sys.stdin.read()
@@ -53,7 +53,7 @@ def test_a_silent_writer_on_another_machine_is_displaced(cache, quick, caplog):
 def test_a_writer_that_renews_on_another_machine_is_respected(cache, quick, monkeypatch):
     monkeypatch.setattr(lock, "EXPIRY_S", 30)
     with cache_lock(cache) as first:
-        lock._witness(first.file).unlink()
+        lock._lock_file(first.file).unlink()
         with pytest.raises(AvshardsError, match="has another writer"), cache_lock(cache):
             pass
         first.check()
