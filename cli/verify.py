@@ -1,18 +1,20 @@
-"""`avshards verify`."""
+"""`avshards verify`: every stored byte, checked against the manifest."""
 
 import typer
 
+from .exit_status import ExitStatus
 from .options import CacheArgument
 
 
 def verify(cache: CacheArgument) -> None:
     """Check every shard, and mark damaged videos so that `preprocess` rebuilds just those. Exits with 1 on damage."""
-    from ..manifests.audit.findings import counted
-    from ..pipeline.job import verification
+    from ..core.text import counted
+    from ..pipeline.shards import verification
     from .terminal import format_bytes, print_table
 
     found = verification.verify(cache, progress=True)
-    samples, shards = counted(found.samples, "sample"), counted(found.shards, "shard")
+    samples = counted(found.samples, "sample")
+    shards = counted(found.shards, "shard")
     print(f"Checked {samples} in {shards} ({format_bytes(found.stored_bytes)}).")
     if found.pending:
         print(f"Pending, with no sample to check: {counted(found.pending, 'video')}.")
@@ -23,9 +25,15 @@ def verify(cache: CacheArgument) -> None:
         )
     if found.damage:
         print_table(["video", "shard", "problem"], [(item.path, item.shard, item.problem) for item in found.damage])
-        verification.mark_for_rebuilding(cache, found.damage)
-        damaged = counted(len(found.damage), "video")
-        print(f"Damaged, and now pending: {damaged}. `avshards preprocess` rebuilds no others.")
+        marked = verification.mark_for_rebuilding(cache, found.damage)
+        if marked:
+            print(f"Damaged, and now pending: {counted(marked, 'video')}. `avshards preprocess` rebuilds no others.")
+        absent = len(found.damage) - marked
+        if absent:
+            print(
+                f"Missing or cut off: {counted(absent, 'sample')}. Restore the shards or let their copy finish; "
+                "otherwise `avshards preprocess` rebuilds just those."
+            )
     if found.damage or found.outdated:
-        raise typer.Exit(1)
+        raise typer.Exit(ExitStatus.FINDINGS)
     print("All are intact.")

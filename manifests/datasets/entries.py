@@ -5,10 +5,11 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..errors import AvshardsError
-from ..storage import Location
-from ..tables import read_text
-from .description import Row, examples
+from ...core.errors import AvshardsError
+from ...core.storage import Location
+from ...core.tables import read_text
+from ...core.text import examples
+from .description import Row
 
 T = TypeVar("T")
 

@@ -7,30 +7,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from ..errors import AvshardsError
+from ...core.arrays import NONE, encode, incidence, is_true, sizes
+from ...core.errors import AvshardsError
 from ..protocols import manipulation_array
 from ..schema import SPLITS, UNUSED, with_columns
-from .cast import (
+from .describe import awaiting_split, describe_split
+from .leaks import find_leaks
+from .official import Plan, plan_split
+from .partition_group import Problem, video_splits
+from .people_matrix import (
     LEFT_OUT,
-    NONE,
     TEST,
     TRAIN,
-    encode,
+    footage_groups,
     in_a_split,
-    incidence,
-    is_true,
-    kin_of,
-    label_numbers,
     one_hot,
-    read_cast,
+    people_by_video,
     shown_in,
-    sizes,
+    split_codes,
 )
-from .cutting import Problem, video_splits
-from .dealing import place_people
-from .leaks import find_leaks
-from .notes import awaiting_split, describe_split
-from .official import Plan, plan_split
+from .place_groups import place_people
 from .record import SplitRecord, split_record, with_record
 from .settings import SplitSettings
 
@@ -88,7 +84,7 @@ def extend_split(manifest: pa.Table) -> SplitResult:
 
 
 def _label(manifest: pa.Table, record: SplitRecord) -> pa.Table:
-    labels, plan = label_numbers(manifest["split"]), plan_split(manifest, record)
+    labels, plan = split_codes(manifest["split"]), plan_split(manifest, record)
     reasons = manifest["unused_reason"].to_numpy().astype(object)
     videos, on_screen = _ties(manifest, record, labels)
     known, guarded = on_screen != NONE, record.policy in ("strict", "imported")
@@ -141,9 +137,9 @@ def _ties(manifest: pa.Table, record: SplitRecord, labels: np.ndarray) -> tuple[
     shown = shown_in(manifest)
     if record.policy == "official":  # with nobody named, an original and its fakes are the group
         shown = pc.coalesce(shown, manifest["original"], manifest["path"])
-    cast, rows = read_cast(manifest, seed=record.seed, shown=shown), np.arange(len(manifest))
+    cast, rows = people_by_video(manifest, seed=record.seed, shown=shown), np.arange(len(manifest))
     # An original, its fakes and their copies all take one person from among them, and so stay together.
-    kin = kin_of(manifest)
+    kin = footage_groups(manifest)
     is_derived = is_true(pc.is_valid(manifest["original"]))
     order = np.lexsort((cast.on_screen, is_derived, ~in_a_split(labels), cast.on_screen == NONE, kin))
     anchors = cast.on_screen[order[np.unique(kin[order], return_index=True)[1]]][kin]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ...manifests.settings import check_settings, setting
+from ...core.settings import check_settings, setting
 
 Cause = Literal["no_face", "unreadable", "too_large", "timeout", "crashed", "all", "outdated"]
 
@@ -17,6 +17,11 @@ class JobSettings:
         (),
         "Process again the videos that failed with this status, all that failed, or the outdated samples, which an "
         "avshards made that cropped otherwise; may be repeated.",
+    )
+    replace: bool = setting(
+        False,
+        "Go on although much of the cache would be replaced, or lost samples cannot be made again. The old sample of "
+        "a changed video that now fails is set aside.",
     )
     device: Literal["cpu", "cuda"] = setting("cpu", "Where MTCNN runs.")
     gpu_share: float = setting(0.125, "The share of a GPU that one worker takes, with cuda.", minimum=0.01, maximum=1)

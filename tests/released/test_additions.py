@@ -11,13 +11,13 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from avshards.core.digests import digest_of
+from avshards.core.settings import former_values
+from avshards.core.storage import Location
 from avshards.manifests import AvshardsError, ScanSettings
 from avshards.manifests.schema import ADDED_COLUMNS, SCHEMA
-from avshards.manifests.settings import former_values
-from avshards.manifests.storage import Location
 from avshards.pipeline import PreprocessSettings, open_cache
 from avshards.training import ClipSettings, EvaluationSettings, TrainSettings
-from avshards.training.digests import digest_of
 from support.archives import ARCHIVES, TRAINING, unpack, written
 
 ROOT = Path(__file__).parents[2]
@@ -50,7 +50,7 @@ print(json.dumps({name: run(command) for name, command in json.loads(sys.argv[1]
 
 def later_avshards(folder):
     package = folder / "avshards"
-    for layer in ("manifests", "pipeline", "training", "cli"):
+    for layer in ("core", "manifests", "pipeline", "training", "cli"):
         shutil.copytree(ROOT / layer, package / layer, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "__init__.py").touch()
     for name, (place, line) in ADDITIONS.items():
