@@ -100,6 +100,7 @@ def run_watched(job: Callable[[], T]) -> T:
     if isinstance(outcome, BaseException):
         raise outcome
     if outcome is None:
+        sys.stderr.write("\n")  # the dead driver has left the line of its progress bar open
         cause = "Ray lost the cluster's head or this node"
         if driver.exitcode and driver.exitcode < 0:
             cause = f"The job was ended by {signal.Signals(-driver.exitcode).name}, perhaps for want of memory"

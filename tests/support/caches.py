@@ -11,6 +11,7 @@ from avshards.manifests.store import CacheRecord, write_manifest, write_record
 from avshards.pipeline.media.mel import log_mel
 from avshards.pipeline.settings import PreprocessSettings
 from avshards.pipeline.shards.images import SUFFIXES, encode_image
+from avshards.pipeline.shards.records import shard_name
 from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, FaceState, pack_sample
 from avshards.pipeline.shards.shard import SHARDS_FOLDER, write_shard
 
@@ -20,7 +21,7 @@ def numbered_frames(count, size):
     return np.broadcast_to(np.arange(count).astype(np.uint8)[:, None, None, None], (count, size, size, 3)).copy()
 
 
-def write_cache(folder, videos, *, crop_size=32, image_format="png", per_shard=8):
+def write_cache(folder, videos, *, crop_size=32, image_format="png", per_shard=8, named_as_built=False):
     """`videos` are dicts of manifest columns, and optionally `tracks` (a list of uint8 [T, size, size, 3]),
     `states` ([tracks, T]), `times_s` and `waveform` (float [S], or None for no audio). Returns the manifest."""
     location = Location.of(folder)
@@ -28,6 +29,8 @@ def write_cache(folder, videos, *, crop_size=32, image_format="png", per_shard=8
     samples = [_sample(number, dict(video), settings) for number, video in enumerate(videos)]
     for start in range(0, len(samples), per_shard):
         name, batch = f"{start:06d}.tar", samples[start : start + per_shard]
+        if named_as_built:  # a build removes no shard with another name
+            name = shard_name(start, [row for row, _ in batch])
         written = write_shard(location / SHARDS_FOLDER / name, batch)
         for (row, _), offset in zip(batch, written.sample_offsets, strict=True):
             row.update(shard=name, sample_offset=offset)

@@ -58,6 +58,16 @@ def test_a_watched_job_that_fails_is_an_error(job, message):
         run_watched(job)
 
 
+def test_the_line_that_a_dead_job_left_open_is_ended(capfd):
+    def die_under_a_bar():
+        os.write(2, b"50%")
+        os._exit(1)
+
+    with pytest.raises(AvshardsError):
+        run_watched(die_under_a_bar)
+    assert capfd.readouterr().err == "50%\n"
+
+
 def test_a_watched_job_that_is_deaf_to_an_interruption_is_ended(monkeypatch):
     def deaf():
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

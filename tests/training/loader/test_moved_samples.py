@@ -8,7 +8,7 @@ from avshards.core.storage import Location
 from avshards.manifests.schema import with_columns
 from avshards.manifests.store import cache_lock, read_manifest
 from avshards.pipeline import open_cache
-from avshards.pipeline.job.compaction import rewrite_stale_shards
+from avshards.pipeline.job.compaction import tidy_shards
 from avshards.pipeline.job.manifest_writer import Ledger
 from avshards.training import clip_loader
 from support.caches import write_cache
@@ -19,15 +19,21 @@ VIDEOS = 4
 @pytest.fixture(params=["local", "s3"])
 def cache(request, tmp_path):
     location = Location.of(tmp_path if request.param == "local" else request.getfixturevalue("s3")) / "cache"
-    write_cache(location, [{"label": "real"}] * VIDEOS, per_shard=2)
+    build(location, {"label": "real"})
     return location
+
+
+def build(cache, video):
+    manifest = write_cache(cache, [video] * VIDEOS, per_shard=2, named_as_built=True)
+    with cache_lock(cache) as lease:
+        tidy_shards(Ledger(cache, manifest, lease))
 
 
 def relabel(cache, method):
     """As `preprocess` does. A longer label also moves each sample within its shard."""
     before = read_manifest(cache)
     with cache_lock(cache) as lease:
-        rewrite_stale_shards(Ledger(cache, with_columns(before, method=[method] * VIDEOS), lease))
+        tidy_shards(Ledger(cache, with_columns(before, method=[method] * VIDEOS), lease))
     assert not any((cache / "shards" / name).exists() for name in before["shard"].to_pylist())
 
 
@@ -53,7 +59,6 @@ def test_every_reader_follows_its_samples(cache):
 
 def test_a_sample_that_was_made_anew_is_not_taken_for_the_old_one(cache):
     opened = open_cache(cache)
-    write_cache(cache, [{"label": "real", "num_frames": 9}] * VIDEOS, per_shard=2)
-    relabel(cache, "other")
+    build(cache, {"label": "real", "num_frames": 9})
     with pytest.raises(AvshardsError, match=r"was made anew after .* was opened"):
         opened.read(opened.manifest["key"][0].as_py())
