@@ -30,8 +30,7 @@ class WrittenShard:
 def write_shard(target: Location, samples: Sequence[tuple[Mapping[str, Any], Body]]) -> WrittenShard:
     """Write (manifest row, body) pairs. The shard appears whole or not at all."""
     size, crc, offsets = 0, 0, []
-    has_long_video = any(row.get("sample_bytes", 0) > IN_MEMORY_BYTES for row, _ in samples)
-    with target.create(large=has_long_video) as stream:
+    with target.create(large=any(is_long(row) for row, _ in samples)) as stream:
 
         def write(content: bytes | memoryview) -> None:
             nonlocal size, crc
@@ -45,6 +44,11 @@ def write_shard(target: Location, samples: Sequence[tuple[Mapping[str, Any], Bod
                 write(part)
         write(TRAILER)
     return WrittenShard(size, crc, offsets)
+
+
+def is_long(row: Mapping[str, Any]) -> bool:
+    """Whether a row's sample is too large to be held in memory."""
+    return row.get("sample_bytes", 0) > IN_MEMORY_BYTES
 
 
 def labels_json(row: Mapping[str, Any]) -> bytes:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, cast
 
@@ -17,8 +18,10 @@ from ..manifests.errors import AvshardsError
 from ..manifests.paths import is_utf8, printable
 from ..manifests.storage import Location, Place
 from ..pipeline.decoding import RefusedVideoError, open_container, video_stream
+from ..pipeline.memory import returning_freed_memory
 from ..pipeline.sample_reader import read_packed
 from ..pipeline.settings import PreprocessSettings
+from ..pipeline.shard import is_long
 from ..pipeline.torch_addons import load_addon
 from ..pipeline.video import ProcessedVideo, process_video
 from .devices import CPU, has_gpu, usable_gpu
@@ -173,9 +176,11 @@ def _score(video: _Clips, settings: PredictSettings, scorer: Scorer, device: tor
     if not video.untrimmed:
         return {}
     scored = []
-    for windows in (video.untrimmed, video.trimmed):
-        # Each clip in a batch takes hundreds of megabytes of activations, which only a GPU has apart from the workers.
-        batches = [[window] for window in windows] if device == CPU else [windows]
-        clips = [clip for batch in batches for clip in scorer.score(collate(batch))]
-        scored.append(score_videos(clips, settings)[video.row["content_hash"]])
+    # Keeping freed memory scores a third faster for 0.3 GB more. Beside a long video's processing, that is no gain.
+    with returning_freed_memory() if is_long(video.row) else nullcontext():
+        for windows in (video.untrimmed, video.trimmed):
+            # On a CPU, each clip in a batch would add 0.4 GB of activations.
+            batches = [[window] for window in windows] if device == CPU else [windows]
+            clips = [clip for batch in batches for clip in scorer.score(collate(batch))]
+            scored.append(score_videos(clips, settings)[video.row["content_hash"]])
     return score_columns(*scored)
