@@ -24,7 +24,8 @@ def deletes(file):
             if is_of_files:
                 return True
         elif isinstance(node, ast.ImportFrom) and node.module in ("os", "shutil"):
-            if {*DELETING, "remove"} & {name.name for name in node.names}:
+            imported = {name.name for name in node.names}
+            if imported & {*DELETING, "remove"}:
                 return True
     return False
 

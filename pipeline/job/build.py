@@ -82,7 +82,8 @@ def preprocess(
         stored = with_new_times(stored, scan)
         replacing = Replacing.of(stored, scan)
         if not job.replace:
-            replacing.refuse_unless_slight(location, scan)
+            is_usual_source = before is None or before.source_root == record.source_root
+            replacing.refuse_unless_slight(location, scan, is_usual_source=is_usual_source)
         stored = replacing.without_given_up(stored)
         manifest, audio_notes = _described(stored, scan, chosen)
 
@@ -118,6 +119,7 @@ def preprocess(
         if len(videos) or not recovery.is_tidy_for(manifest):
             notes += tidy_shards(ledger, suspect=recovery.suspect)
             remove_half_written(location)
+        ledger.forget_replaced()
 
         still_outdated = [failure for failure in failures if failure["key"] not in differing]
         notes += merge_notes(stored, scan) + version_notes(ledger.manifest, scan, still_outdated)
@@ -142,7 +144,7 @@ def _as_scanned(videos: pa.Table, keys: set[str], scan: Scan) -> pa.Table:
     """`videos` in which the rows of `keys` describe the present files, and not their old samples."""
     if not keys:
         return videos
-    files = scan.manifest.select(["key", *LABEL_COLUMNS, *SOURCE_COLUMNS])
+    files = scan.manifest.select(["key", "official_split", *LABEL_COLUMNS, *SOURCE_COLUMNS])
     return overlay(videos, files.filter(pc.field("key").isin(list(keys))))
 
 
@@ -166,7 +168,7 @@ def _process(
         started = time.monotonic()
         work = Work(scan.root, settings, job.device, process)
         check_nodes(ledger.lease.file, work.root / videos["path"][0].as_py(), job)
-        batches = videos.select(["key", "dataset", *LABEL_COLUMNS, *SOURCE_COLUMNS]).to_batches(1024)
+        batches = videos.select(["key", "dataset", "official_split", *LABEL_COLUMNS, *SOURCE_COLUMNS]).to_batches(1024)
         rows = (row for batch in batches for row in batch.to_pylist())
         # Videos that failed before are expected to fail again.
         progress = Progress(len(videos), give_up_after=0 if job.retry else job.give_up_after, shown=show_progress)

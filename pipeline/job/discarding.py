@@ -58,7 +58,8 @@ def set_aside_notes(cache: Location) -> list[str]:
         return []
     return [
         f"Set aside in {folder}: {counted(len(sizes), 'shard')} ({sum(sizes) / 1e6:,.1f} MB) that may hold the only "
-        f"copy of a sample. Move one into {SHARDS_FOLDER}/ to have it read again, or delete the folder to free the space."
+        f"copy of a sample. Move one into {SHARDS_FOLDER}/ to have it read again, or delete the folder to free the "
+        "space."
     ]
 
 
@@ -83,7 +84,7 @@ class _Successors:
         key = sample["key"]
         is_copied = self._crc_by_key.get(key) == sample["sample_crc"]
         is_made_again = self._version_by_hash.get(sample.get("content_hash"), 0) >= sample["processing_version"]
-        # Of two samples that only share a name, just the run that replaced one knows which is the later.
+        # Of two samples that only share a name, just the ledger's note of a replacement tells which is the later.
         is_replaced = key in self._crc_by_key and (key, sample["sample_crc"]) in self._replaced
         return is_copied or is_made_again or is_replaced
 

@@ -1,5 +1,6 @@
 """The manifest during a build: results gather in memory, and are saved every so often."""
 
+import json
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,7 +22,11 @@ SOURCE_COLUMNS = ("source_bytes", "source_mtime_ns")
 # A row whose sample has gone or is damaged keeps its checksum, until the sample is back or made again.
 IS_LOST = pc.field("sample_crc").is_valid() & pc.field("shard").is_null()
 # What was true of a video, and says nothing of other content under its name.
-_OF_THE_CONTENT = (*LABEL_COLUMNS, *ASSIGNED.names, "audio_fake_basis")
+_OF_THE_CONTENT = (*LABEL_COLUMNS, "audio_fake_basis")
+# What a split rests on.
+_OF_THE_PEOPLE = ("identity", "identities", "official_split")
+# In the manifest's metadata, from a sample's replacement until its old shard is discarded, which may take a later run.
+_REPLACED_KEY = b"avshards.replaced_samples"
 _SHORTEST_INTERVAL_S = 2
 _SHARE_OF_TIME_SAVING = 0.02
 
@@ -29,13 +34,15 @@ _SHARE_OF_TIME_SAVING = 0.02
 class Ledger:
     def __init__(self, cache: Location, manifest: pa.Table, lease: Lease) -> None:
         self.cache, self.lease = cache, lease
-        self._manifest = manifest
+        metadata = dict(manifest.schema.metadata or {})
+        replaced = json.loads(metadata.pop(_REPLACED_KEY, "[]"))
+        self._manifest = manifest.replace_schema_metadata(metadata)
         self._results: list[Row] = []
         self._kept_keys: Collection[str] = ()
         self._yielding_keys: Collection[str] = ()
         self._replacements: list[Row] = []
         self._failures: list[Row] = []
-        self.replaced_samples: set[tuple[str, int]] = set()  # the key and checksum of each that this run replaced
+        self.replaced_samples: set[tuple[str, int]] = set(map(tuple, replaced))  # the key and checksum of each
         self._last_number = max(map(shard_number, shard_sizes(cache)), default=-1)
         self._due = time.monotonic() + _SHORTEST_INTERVAL_S
 
@@ -81,6 +88,12 @@ class Ledger:
         old = self._manifest.select(["key", "sample_crc", "source_bytes"]).filter(is_replaced)
         self.replaced_samples.update((row["key"], row["sample_crc"]) for row in old.to_pylist())
 
+    def forget_replaced(self) -> None:
+        """Drop the list of replaced samples, once none of them is left in `shards/`."""
+        if self.replaced_samples:
+            self.replaced_samples = set()
+            self.save()
+
     def next_shard_number(self) -> int:
         self._last_number += 1
         return self._last_number
@@ -96,7 +109,11 @@ class Ledger:
 
     def save_once(self) -> None:
         self.lease.check()
-        write_manifest(self.cache, self.manifest)
+        manifest = self.manifest
+        if self.replaced_samples:
+            replaced = {_REPLACED_KEY: json.dumps(sorted(self.replaced_samples))}
+            manifest = manifest.replace_schema_metadata((manifest.schema.metadata or {}) | replaced)
+        write_manifest(self.cache, manifest)
 
     def save_if_due(self) -> None:
         """A save that fails is skipped, since shards have their records."""
@@ -118,18 +135,27 @@ def with_results(manifest: pa.Table, results: Iterable[Row], columns: Collection
 
 
 def with_samples(manifest: pa.Table, rows: list[Row]) -> pa.Table:
-    """`manifest` with these results and the files they came from. Other content takes no label or split from a row."""
+    """`manifest` with these results and the files they came from.
+
+    Other content takes no label from a row, and takes its split only if it is known to show the same people.
+    """
     keys = pa.array([row["key"] for row in rows], pa.string())
     had_sample = pc.field("key").isin(keys) & pc.field("sample_crc").is_valid()
-    old = manifest.select(["key", "content_hash", "sample_crc"]).filter(had_sample)
+    old = manifest.select(["key", "content_hash", "sample_crc", *_OF_THE_PEOPLE]).filter(had_sample)
     before = {row["key"]: row for row in old.to_pylist()}
     of_other_content = [row for row in rows if row["key"] in before and not _is_same_video(before[row["key"]], row)]
+    of_other_people = [row for row in of_other_content if not _shows_same_people(before[row["key"]], row)]
     manifest = with_results(manifest, of_other_content, _OF_THE_CONTENT)
+    manifest = with_results(manifest, of_other_people, ASSIGNED.names)
     return with_results(manifest, rows, RESULT_COLUMNS + SOURCE_COLUMNS)
 
 
 def _is_same_video(old: Row, new: Row) -> bool:
     return any(old[name] is not None and old[name] == new.get(name) for name in ("content_hash", "sample_crc"))
+
+
+def _shows_same_people(old: Row, new: Row) -> bool:
+    return old["identity"] is not None and all(old[name] == new.get(name) for name in _OF_THE_PEOPLE)
 
 
 def overlay(manifest: pa.Table, updates: pa.Table) -> pa.Table:

@@ -20,6 +20,8 @@ from .records import Row
 _MUCH_SHARE = 0.1
 # but in a small cache, where one shard is more than that, so many samples pass while they are at most half of it.
 _FEW_SAMPLES = 20
+# So many pass even where they are all, since a cache of one or two videos is somebody trying things out.
+_TRIAL_SAMPLES = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Replacing:
     """Paths by key, for each way in which a sample and its video can be at odds."""
 
     samples: int  # that the cache has, or had until they were lost
+    with_video: int  # those among them whose paths hold a file in this source
     changed: dict[str, str]  # the sample is stored, and the file is not the one it was made from
     unmatched: dict[str, str]  # the sample is stored, and nothing tells whether the file is the one
     lost: dict[str, str]  # the sample is gone or damaged
@@ -44,6 +47,7 @@ class Replacing:
         differing = rows.filter(differs & ~IS_LOST)
         return cls(
             samples=len(rows) - rows["sample_crc"].null_count,
+            with_video=len(rows.filter(pc.field("sample_crc").is_valid() & has_video)),
             changed=_paths(differing.filter(is_matched)),
             unmatched=_paths(differing.filter(~is_matched)),
             lost=_paths(lost),
@@ -51,22 +55,32 @@ class Replacing:
             lost_and_changed=lost.filter(differs)["key"].to_pylist(),
         )
 
-    def refuse_unless_slight(self, cache: Location, scan: Scan) -> None:
-        """Raise if the run would replace much of the cache, or give up a sample that it cannot make again."""
+    def refuse_unless_slight(self, cache: Location, scan: Scan, *, is_usual_source: bool) -> None:
+        """Raise if the run would replace much of the cache, or give up a sample that it cannot make again.
+
+        Args:
+            cache: For the messages.
+            scan: The source that the run was given.
+            is_usual_source: Whether it lies where the last run's did. One elsewhere gets no benefit of the doubt.
+        """
+        doubted = self.changed if is_usual_source else self.changed | self.unmatched
+        is_trial = is_usual_source and len(doubted) <= _TRIAL_SAMPLES
+        # Only the samples that have a file here tell whose source it is: a small dataset may meet a large cache.
+        if _is_much(len(doubted), of=self.with_video) and not is_trial:
+            raise AvshardsError(
+                f"Nothing was changed: of the {counted(self.samples, 'sample')} in {cache}, {len(doubted):,} would "
+                f"be replaced, since their videos in {scan.root} differ or cannot be compared: "
+                f"{examples(doubted.values())}. Give the cache's own source, or a new cache, or add --replace."
+            )
+
         restore = f"Put them back in {cache / SHARDS_FOLDER} (see {SET_ASIDE_FOLDER}/ too), or let a copy finish"
-        if self._is_much(len(self.changed)):
-            raise AvshardsError(
-                f"Nothing was changed: of the {counted(self.samples, 'sample')} in {cache}, {len(self.changed):,} would "
-                f"be replaced, since their videos in {scan.root} differ or cannot be read: "
-                f"{examples(self.changed.values())}. Give the cache's own source, or a new cache, or add --replace."
-            )
         if self.irreplaceable:
+            samples = counted(len(self.irreplaceable), "sample")
             raise AvshardsError(
-                f"Nothing was changed: shards are missing or damaged, with {counted(len(self.irreplaceable), 'sample')} "
-                f"whose videos have gone or changed: {examples(self.irreplaceable.values())}. {restore}; or add "
-                "--replace to go on without them."
+                f"Nothing was changed: shards are missing or damaged, with {samples} whose videos have gone or "
+                f"changed: {examples(self.irreplaceable.values())}. {restore}; or add --replace to go on without them."
             )
-        if self._is_much(len(self.lost)):
+        if _is_much(len(self.lost), of=self.samples) and len(self.lost) > _TRIAL_SAMPLES:
             raise AvshardsError(
                 f"Nothing was changed: shards are missing or damaged, with {len(self.lost):,} of the cache's "
                 f"{counted(self.samples, 'sample')}. {restore}; or add --replace to make them again."
@@ -91,8 +105,9 @@ class Replacing:
             "them, or add --replace to set those samples aside."
         ]
 
-    def _is_much(self, count: int) -> bool:
-        return count > self.samples / 2 or count > max(_FEW_SAMPLES, self.samples * _MUCH_SHARE)
+
+def _is_much(count: int, *, of: int) -> bool:
+    return count > of / 2 or count > max(_FEW_SAMPLES, of * _MUCH_SHARE)
 
 
 def _paths(rows: pa.Table) -> dict[str, str]:

@@ -12,6 +12,7 @@ from avshards.manifests.schema import with_columns
 from avshards.manifests.storage import Location
 from avshards.manifests.store import write_manifest
 from avshards.pipeline import preprocess, verify
+from avshards.pipeline.job import build as building
 from avshards.pipeline.job.cluster import ray_session
 from avshards.training import ClipSettings, clip_loader
 from support.archives import written
@@ -174,6 +175,55 @@ def test_another_source_with_the_same_names_is_refused(built, content):
     scan(built.source / "list.csv", built.cache)
     assert built.column("identity")["v00"] == "person-v00"
     built.assert_whole()
+
+
+@pytest.mark.parametrize("has_records", [True, False])
+def test_a_small_dataset_that_shares_one_name_with_the_cache_is_refused(built, tmp_path, has_records):
+    if not has_records:
+        (built.cache / "manifest.parquet").unlink()
+        shutil.rmtree(built.cache / "records")
+    built.source = tmp_path / "second"
+    built.source.mkdir()
+    built.add("v00", "w00", content="somebody else")
+    (built.source / "list.csv").write_text("path,label,identity\nv00.mp4,real,ann\nw00.mp4,real,bob\n")
+    with pytest.raises(AvshardsError, match=r"of the 7 samples in .*, 1 would be replaced.*'v00.mp4'"):
+        built.run()
+    assert built.stored() == NAMES
+
+
+def test_a_cache_of_two_videos_needs_no_order(tmp_path):
+    build = Build(tmp_path)
+    build.add("a", "b")
+    build.run()
+    build.add("a", "b", content="again")
+    build.run()
+    assert build.stored() == ["a\nagain", "b\nagain"]
+    shutil.rmtree(build.cache / "shards")
+    assert build.run().processed == 2
+    assert not (build.cache / "set-aside").exists()
+
+
+def test_new_files_of_the_same_people_keep_their_split(built):
+    write_manifest(built.cache, with_columns(read_manifest(built.cache), split=["test"] * len(NAMES)))
+    built.add(*NAMES, content="encoded again")
+    built.run(replace=True)
+    assert built.column("split") == dict.fromkeys(NAMES, "test")
+
+
+def test_a_stop_between_replacing_and_discarding_sets_nothing_aside(built):
+    def interrupt(ledger, suspect):
+        raise KeyboardInterrupt
+
+    metadata = read_manifest(built.cache).schema.metadata
+    built.add("v03", content="corrected")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(building, "tidy_shards", interrupt)
+        built.run()
+    scan(built.source / "list.csv", built.cache)
+    assert built.run().processed == 0
+    built.assert_whole(set(NAMES) - {"v03"} | {"v03\ncorrected"})
+    assert built.set_aside() == []
+    assert read_manifest(built.cache).schema.metadata == metadata
 
 
 def test_on_the_order_to_replace_new_people_take_no_old_split(built):

@@ -73,6 +73,32 @@ def test_the_table_holds_what_evaluate_gives_and_nothing_is_done_twice(cli, cach
     assert table_rows(out / "other") == {"swap / swap (real audio)": {"SIMBA": f"{aucs['swap'][0]:.2f}"}}
 
 
+def test_tables_are_not_overwritten_while_they_are_the_only_results(cli, cache, recipe, tmp_path):
+    out = tmp_path / "out"
+    command = ("study", recipe, cache, "--out", out, *SMALL, "--protocol", "method:swap")
+    (out / "mine").mkdir(parents=True)
+    (out / "mine/table.tex").write_text("my own")
+    status, _, error = cli(*command)
+    assert status == 2 and "table.tex is not part of a whole study" in error
+    assert (out / "mine/table.tex").read_text() == "my own"
+
+    (out / "mine/table.tex").unlink()
+    assert cli(*command)[0] == 0
+    before = written(out / "mine")
+    away = (out / "runs").rename(tmp_path / "away")
+    status, _, error = cli(*command, "--seed", 7)
+    assert status == 2 and "holds the only results of 1 run" in error
+
+    away.rename(out / "runs")
+    metrics = next(out.glob("runs/*/evaluations/*/metrics.json"))
+    metrics.write_text('{"scored":')
+    status, _, error = cli(*command)
+    assert status == 2 and "metrics.json is damaged" in error
+    assert written(out / "mine") == before
+    metrics.unlink()
+    assert cli(*command)[0] == 0
+
+
 def test_a_dry_run_lists_each_training_and_writes_nothing(cli, cache, recipe, tmp_path):
     status, output, _ = cli("study", recipe, cache, "--out", tmp_path / "out", "--dry-run", "--seeds", 3, "--seed", 5)
     listed = [line.split()[1:5] for line in output.splitlines()[2:]]

@@ -59,7 +59,7 @@ class Evaluation:
         return context | {"metrics": self.metrics.to_pylist()}
 
     def save(self, folder: Place) -> None:
-        """Write the tables, figures and last `metrics.json`. They replace an earlier evaluation's, and nobody else's."""
+        """Write the tables, figures and last `metrics.json`. They replace only an earlier evaluation's."""
         from .plots import save_plots
 
         location = Location.of(folder)

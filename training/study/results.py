@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...manifests.errors import AvshardsError
 from .grid import METRICS_FILE, Scoring, Trial
 from .recipe import AVERAGE, Layout, Published, Recipe
 
@@ -53,7 +54,7 @@ def collect(recipe: Recipe, trials: Sequence[Trial]) -> tuple[pa.Table, list[Gri
             if not scoring.finished:
                 grid.note(f"Not finished: {trial}.")
                 continue
-            stored = json.loads((scoring.folder / METRICS_FILE).read_bytes())
+            stored = _read_metrics(scoring)
             _enter(grid, recipe.layout, trial, row_name(trial, scoring), stored)
             names = {"trained_on": trained_on, "tested_on": tested_on, "protocol": trial.settings.protocol}
             names |= {"variant": trial.variant, "evaluation": scoring.name}
@@ -68,6 +69,14 @@ def collect(recipe: Recipe, trials: Sequence[Trial]) -> tuple[pa.Table, list[Gri
             _add_paper(grid, recipe.paper, members[0][0])
         grids.append(grid)
     return pa.Table.from_pylist(everything), grids
+
+
+def _read_metrics(scoring: Scoring) -> dict[str, Any]:
+    file = scoring.folder / METRICS_FILE
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError as error:
+        raise AvshardsError(f"{file} is damaged; restore it, or delete it to have the run scored again.") from error
 
 
 def row_name(trial: Trial, scoring: Scoring) -> str:

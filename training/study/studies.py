@@ -19,6 +19,7 @@ from ...pipeline.torch_addons import check_addon
 from ..loader.settings import ClipSettings
 from ..settings import ComputeSettings, TrainSettings
 from .grid import Trial, plan_trials
+from .keeping import RESULTS_FILE, refuse_to_lose_results
 from .recipe import Recipe, load_recipe
 from .results import Grid, collect
 from .running import run_here, run_on_cluster
@@ -96,6 +97,7 @@ def run_study(
     check_addon("torchaudio")  # a trial may first need it after hours of training, to score another cache
     compute, layout, failures = compute or ComputeSettings(), study.recipe.layout, []
     with writer_lock(study.folder, is_cache=False) as lease:
+        refuse_to_lose_results(study.folder, coming_runs={trial.run.name for trial in study.trials})
         if unfinished := [trial for trial in study.trials if not trial.finished]:
             outcomes = (
                 run_on_cluster(unfinished, compute, witness=lease.file)
@@ -109,7 +111,8 @@ def run_study(
         table, grids = collect(study.recipe, study.trials)
         if not len(table):
             raise AvshardsError(f"No training finished: {failures[0][1]}")
-        with (study.folder / "results.parquet").create() as stream:
+        refuse_to_lose_results(study.folder)  # a training may have failed
+        with (study.folder / RESULTS_FILE).create() as stream:
             pq.write_table(table, stream)
         (study.folder / "table.md").write_bytes(markdown(grids, layout, study.remarks).encode())
         (study.folder / "table.tex").write_bytes(latex(grids, layout, study.remarks).encode())
