@@ -12,6 +12,7 @@ ALLOWED = {
     "manifests/lock.py": "leases, and a folder that it made and nobody filled",
     "pipeline/exporting.py": "the tars of an export that did not finish, which are copies",
     "training/evaluation/plots.py": "an earlier evaluation's figure",
+    "training/ranks.py": "a rank's outcome, within its scratch folder",
 }
 
 
@@ -23,7 +24,8 @@ def deletes(file):
             if is_of_files:
                 return True
         elif isinstance(node, ast.ImportFrom) and node.module in ("os", "shutil"):
-            if {*DELETING, "remove"} & {name.name for name in node.names}:
+            imported = {name.name for name in node.names}
+            if imported & {*DELETING, "remove"}:
                 return True
     return False
 
