@@ -5,6 +5,7 @@ been read back and checked. Any other shard is set aside, and only the user dele
 """
 
 import functools
+import shutil
 import time
 import uuid
 from collections.abc import Iterable
@@ -15,14 +16,16 @@ import pyarrow.compute as pc
 
 from ...manifests.audit.findings import counted
 from ...manifests.storage import Location, with_retries
+from ..bodies import crc_of_span
 from ..shard import SHARDS_FOLDER
 from .contents import intact, samples_in
 from .ledger import Ledger
 from .records import Row, record_of, rows_by_shard, shard_number, shard_sizes
 
 SET_ASIDE_FOLDER = "set-aside"
-# Each holds a sample in memory, or a whole shard that has no record.
+# Each holds a part of a sample in memory, or the list of members of a shard that has no record.
 _READERS = 4
+_COPY_BYTES = 16 * 2**20  # at a time, since a long video's shard is gigabytes
 
 
 def discard(ledger: Ledger, names: Iterable[str]) -> None:
@@ -98,8 +101,13 @@ def _move(source: Location, target: Location) -> None:
     try:
         source.filesystem.move(source.path, target.path)
     except OSError:
-        content = source.read_bytes()
-        target.write_bytes(content)
-        if target.read_bytes() != content:
+        with source.open() as file, target.create(large=True) as copy:
+            shutil.copyfileobj(file, copy, _COPY_BYTES)
+        if _size_and_crc(target) != _size_and_crc(source):
             raise
         source.delete()
+
+
+def _size_and_crc(shard: Location) -> tuple[int, int]:
+    with shard.open() as file:
+        return file.size(), crc_of_span(file, 0, file.size())

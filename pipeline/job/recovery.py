@@ -18,7 +18,7 @@ from .ledger import IS_LOST, SOURCE_COLUMNS, as_lost, with_results, with_samples
 from .records import Row, body_end, shard_number, shard_sizes, stale_shards
 
 _READERS = 16
-# Each holds a sample in memory, or a whole shard that has no record.
+# Each holds a part of a sample in memory, or the list of members of a shard that has no record.
 _SHARD_READERS = 4
 
 

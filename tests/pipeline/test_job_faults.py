@@ -172,3 +172,38 @@ def test_a_node_is_lost_with_samples_on_it_and_the_build_finishes(cluster, build
         job.result()
     assert failures(build) == {} and build.stored() == names(20) and verify(build.cache).damage == []
     assert {name for name, count in build.calls.items() if count > 1} == set(held.read_text().split())
+
+
+def test_a_long_video_is_stored_by_its_own_worker_in_a_shard_of_its_own(build):
+    build.in_memory_bytes = 2 * build.sample_bytes
+    build.add("long", "lengthy", content="x" * build.in_memory_bytes)
+    build.run()
+    shards = build.column("shard")
+    assert list(shards.values()).count(shards["long"]) == list(shards.values()).count(shards["lengthy"]) == 1
+    assert [text.split()[0] for text in build.stored()] == ["lengthy", "long", *NAMES]
+    checked = verify(build.cache)
+    assert (checked.samples, checked.damage, checked.outdated) == (8, [], [])
+
+    (build.cache / "manifest.parquet").unlink()  # its record tells all that the next run needs
+    build.run()
+    assert not build.calls and build.column("shard") == shards
+
+
+def test_a_long_video_that_cannot_be_stored_stops_the_build_and_is_not_blamed(build):
+    build.in_memory_bytes = 0
+
+    def fill_the_disk(name, attempt):
+        from avshards.pipeline.job import tasks
+
+        commit_shard = tasks.commit_shard
+
+        def refuse_once(*_):
+            tasks.commit_shard = commit_shard  # the worker lives on, for other tests
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        tasks.commit_shard = refuse_once
+
+    with pytest.raises(AvshardsError, match=r"^Cannot write to .*No space left on device. Finished shards are kept"):
+        build.run(fill_the_disk, workers=1)
+    assert list(build.calls.values()) == [1]
+    assert set(build.column("status").values()) == {"pending"}

@@ -15,6 +15,7 @@ from avshards.pipeline.hashing import content_hash
 from avshards.pipeline.job.build import preprocess
 from avshards.pipeline.job.settings import JobSettings
 from avshards.pipeline.sample_writer import EncodedTrack, EncodedVideo, pack_sample
+from avshards.pipeline.spool import IN_MEMORY_BYTES, Spool
 from support.confinement import bare_environment
 
 # So large that Ray keeps a sample on the node that made it.
@@ -42,6 +43,7 @@ class Build:
     """A source, a cache, and a stand-in for `process_video` that notes its calls."""
 
     sample_bytes = SAMPLE_BYTES
+    in_memory_bytes = IN_MEMORY_BYTES  # a larger sample is treated as a long video's
 
     def __init__(self, folder):
         self.source, self.cache, self.log = folder / "videos", folder / "cache", folder / "calls.txt"
@@ -70,6 +72,7 @@ class Build:
     def stand_in(self, before=None):
         log = self.log
         sample_bytes = self.sample_bytes
+        in_memory_bytes = self.in_memory_bytes
         log.write_text("")
 
         def process(file, *, key, settings, device):
@@ -82,7 +85,7 @@ class Build:
             if status := before and before(name, log.read_text().split().count(name)):
                 return SimpleNamespace(row=row | {"status": status, "error": "as scripted"}, sample=None)
             track = EncodedTrack([content.ljust(sample_bytes)], *[np.zeros(1, np.uint8)] * 5)
-            sample = pack_sample(key, EncodedVideo(np.zeros(1), [track], "txt", None, None))
+            sample = pack_sample(key, EncodedVideo(np.zeros(1), [track], "txt", None, None), Spool(in_memory_bytes))
             sizes = {"sample_bytes": len(sample.body), "index_bytes": sample.index_bytes, "index_crc": sample.index_crc}
             return SimpleNamespace(row=row | sizes, sample=sample)
 
