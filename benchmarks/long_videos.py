@@ -15,10 +15,10 @@ import psutil
 import safetensors.torch
 
 from avshards.cli.terminal import print_table
-from avshards.manifests.storage import Location
+from avshards.core.storage import Location
 from avshards.manifests.store import read_manifest
 from avshards.pipeline import PreprocessSettings
-from avshards.pipeline.encoding import write_video
+from avshards.pipeline.media.encoding import write_video
 from avshards.training import ClipSettings, TrainSettings, load_run
 from avshards.training.runs import MODEL_FILE, write_record
 from tests.support.runs import FLAGS, write_labelled

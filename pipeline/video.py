@@ -12,19 +12,20 @@ import cv2
 import numpy as np
 import torch
 
-from .clock import clock_of
-from .decoding import MAX_FILE_BYTES, RefusedVideoError, check_duration, decode_pictures, inspect_video
+from ..core.digests import content_hash
+from ..core.memory import keep_freed_frames
+from ..manifests.schema import Status
 from .faces.boxes import longer_sides
 from .faces.whole_frames import whole_frame_track
-from .hashing import content_hash
-from .images import SUFFIXES
-from .mel import log_mel_spans
-from .memory import keep_freed_frames
+from .media.clock import clock_of
+from .media.decoding import MAX_FILE_BYTES, RefusedVideoError, check_duration, decode_pictures, inspect_video
+from .media.mel import log_mel_spans
+from .media.picture import Picture
+from .media.sound import Sound, edge_silence_s, peak_level, read_sound
 from .perturb.plan import plan_for
-from .picture import Picture
-from .sample_writer import EncodedTrack, EncodedVideo, FaceState, PackedSample, pack_sample
 from .settings import PreprocessSettings
-from .sound import Sound, edge_silence_s, peak_level, read_sound
+from .shards.images import SUFFIXES
+from .shards.sample_writer import EncodedTrack, EncodedVideo, FaceState, PackedSample, pack_sample
 from .spool import Spool
 
 _COPY_IN_MEMORY_BYTES = 128 * 2**20
@@ -70,9 +71,9 @@ def process_video(
 def _copy(file: BinaryIO, copy: BinaryIO) -> None:
     file.seek(0, io.SEEK_END)
     if (size := file.tell()) > MAX_FILE_BYTES:
-        raise RefusedVideoError("too_large", f"it has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
+        raise RefusedVideoError(Status.TOO_LARGE, f"it has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
     if not size:
-        raise RefusedVideoError("unreadable", "the file is empty")
+        raise RefusedVideoError(Status.UNREADABLE, "the file is empty")
     file.seek(0)
     shutil.copyfileobj(file, copy, min(size, 16 * 2**20))
     if copy.tell() < size:
@@ -119,7 +120,7 @@ def _encode(
     if sound:
         row.update(_sound_columns(sound, duration_s))
     if not tracks:
-        raise RefusedVideoError("no_face", f"no lasting face was found in its {len(times_s)} frames")
+        raise RefusedVideoError(Status.NO_FACE, f"no lasting face was found in its {len(times_s)} frames")
     if not settings.cropped:
         row.update(_face_columns(tracks[0]))
 
@@ -133,7 +134,7 @@ def _tracks(
     if settings.cropped:
         return [whole_frame_track(pictures, settings, spool)]
     # Importing MTCNN takes seconds, which cropped videos need not spend.
-    from .faces.tracks import find_tracks
+    from .faces.linking import find_tracks
 
     return find_tracks(pictures, frame_step_s=frame_step_s, settings=settings, device=device, spool=spool)
 

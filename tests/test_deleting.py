@@ -7,10 +7,10 @@ ROOT = Path(__file__).parents[1]
 DELETING = {"delete", "delete_file", "delete_dir", "delete_dir_contents", "unlink", "rmtree", "rmdir", "move", "rename"}
 ALLOWED = {
     "pipeline/job/discarding.py": "shards and their records, once each sample has a checked successor",
-    "manifests/partial_files.py": "what a killed writer left half-written",
-    "manifests/storage.py": "the operation itself, and a failed write's own partial file",
-    "manifests/lock.py": "leases, and a folder that it made and nobody filled",
-    "pipeline/exporting.py": "the tars of an export that did not finish, which are copies",
+    "core/partial_files.py": "what a killed writer left half-written",
+    "core/storage.py": "the operation itself, and a failed write's own partial file",
+    "core/lock.py": "leases, and a folder that it made and nobody filled",
+    "pipeline/shards/exporting.py": "the tars of an export that did not finish, which are copies",
     "training/evaluation/plots.py": "an earlier evaluation's figure",
     "training/ranks.py": "a rank's outcome, within its scratch folder",
 }
@@ -31,5 +31,7 @@ def deletes(file):
 
 
 def test_only_the_named_modules_delete_or_move_files():
-    files = [file for layer in ("manifests", "pipeline", "training", "cli") for file in (ROOT / layer).rglob("*.py")]
+    files = [
+        file for layer in ("core", "manifests", "pipeline", "training", "cli") for file in (ROOT / layer).rglob("*.py")
+    ]
     assert {str(file.relative_to(ROOT)) for file in files if deletes(file)} == ALLOWED.keys()

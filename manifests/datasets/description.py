@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..tables import Sheet
+from ...core.tables import Sheet
 
 Row = dict[str, Any]
 # A technique, and the start and end in seconds of each span that it altered.
@@ -87,13 +87,6 @@ def first_mentions(rows: list[Row], sheet: Sheet, notes: list[str], carried: Col
 
 def unique_rows(rows: list[Row], sheet: Sheet, notes: list[str]) -> list[Row]:
     return [rows[index] for index in first_mentions(rows, sheet, notes)]
-
-
-def examples(names: Collection[str]) -> str:
-    """A count's first few names, for a note."""
-    return ", ".join(repr(name) for name in sorted(names)[:3]) + (
-        f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    )
 
 
 def without_decimal(name: str) -> str:

@@ -9,10 +9,11 @@ import posixpath
 import re
 from typing import Any
 
-from ..errors import AvshardsError
+from ...core.errors import AvshardsError
+from ...core.tables import read_table
+from ...core.text import examples
 from ..people import person
-from ..tables import read_table
-from .description import Description, Row, examples, made_by, showing, unique_rows
+from .description import Description, Row, made_by, showing, unique_rows
 from .entries import field, read_entries
 from .listing import Listing
 from .values import parse_label, parse_optional_path, parse_path, parse_split, parse_text, parse_video_path, required

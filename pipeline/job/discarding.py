@@ -14,13 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...manifests.audit.findings import counted
-from ...manifests.storage import Location, with_retries
-from ..bodies import crc_of_span
-from ..shard import SHARDS_FOLDER
-from .contents import intact, samples_in
-from .ledger import Ledger
-from .records import Row, record_of, rows_by_shard, shard_number, shard_sizes
+from ...core.storage import Location, with_retries
+from ...core.text import counted
+from ..shards.bodies import crc_of_span
+from ..shards.contents import intact, samples_in
+from ..shards.records import Row, record_of, rows_by_shard, shard_number, shard_sizes
+from ..shards.shard import SHARDS_FOLDER
+from .manifest_writer import Ledger
 
 SET_ASIDE_FOLDER = "set-aside"
 # Each holds a part of a sample in memory, or the list of members of a shard that has no record.

@@ -11,14 +11,14 @@ import numpy as np
 import ray
 from zlib_ng.zlib_ng import crc32
 
-from ...manifests.errors import AvshardsError
-from ...manifests.storage import Location, telling_refusals, with_retries
+from ...core.errors import AvshardsError
+from ...core.storage import Location, telling_refusals, with_retries
+from ..cluster.connection import restore_home
 from ..processing_version import PROCESSING_VERSION
 from ..settings import PreprocessSettings
-from ..shard import Body
+from ..shards.records import Row, commit_shard, shard_name
+from ..shards.shard import Body
 from ..spool import Joined
-from .cluster import restore_home
-from .records import Row, commit_shard, shard_name
 
 _REPORT_DELAY_S = 0.2
 
@@ -122,7 +122,7 @@ def answer() -> None:
 @functools.cache
 def _process_video(cropped: bool, device: str) -> Callable[..., Any]:
     """Loads all that takes seconds, so that neither its time nor its failure is put down to a video."""
-    from ..mel import log_mel
+    from ..media.mel import log_mel
     from ..video import process_video, set_up_worker
 
     set_up_worker()

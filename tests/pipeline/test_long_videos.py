@@ -11,15 +11,15 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from avshards.manifests.storage import Location
+from avshards.core.storage import Location
 from avshards.pipeline import PreprocessSettings
-from avshards.pipeline.bodies import BodyReader
-from avshards.pipeline.encoding import write_video
-from avshards.pipeline.mel import log_mel, log_mel_spans
-from avshards.pipeline.sample_reader import DamagedSampleError, read_packed
-from avshards.pipeline.sample_writer import EncodedTrack, EncodedVideo, pack_sample
-from avshards.pipeline.shard import write_shard
-from avshards.pipeline.sound import edge_silence_s
+from avshards.pipeline.media.encoding import write_video
+from avshards.pipeline.media.mel import log_mel, log_mel_spans
+from avshards.pipeline.media.sound import edge_silence_s
+from avshards.pipeline.shards.bodies import BodyReader
+from avshards.pipeline.shards.sample_reader import DamagedSampleError, read_packed
+from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, pack_sample
+from avshards.pipeline.shards.shard import write_shard
 from avshards.pipeline.spool import Joined, Spool
 from avshards.pipeline.video import process_video
 from avshards.pipeline.waveform import SPAN_SAMPLES, Waveform

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...manifests.audit.findings import counted
+from ...core.text import counted
 from ...manifests.errors import AvshardsError
 from ...manifests.storage import Location
 from .grid import METRICS_FILE, RUNS_FOLDER
