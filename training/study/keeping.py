@@ -5,9 +5,9 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...core.errors import AvshardsError
+from ...core.storage import Location
 from ...core.text import counted
-from ...manifests.errors import AvshardsError
-from ...manifests.storage import Location
 from .grid import METRICS_FILE, RUNS_FOLDER
 
 RESULTS_FILE = "results.parquet"

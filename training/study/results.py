@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...manifests.errors import AvshardsError
+from ...core.errors import AvshardsError
 from .grid import METRICS_FILE, Scoring, Trial
 from .recipe import AVERAGE, Layout, Published, Recipe
 
