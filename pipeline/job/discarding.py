@@ -5,6 +5,7 @@ been read back and checked. Any other shard is set aside, and only the user dele
 """
 
 import functools
+import shutil
 import time
 import uuid
 from collections.abc import Iterable
@@ -15,14 +16,16 @@ import pyarrow.compute as pc
 
 from ...core.storage import Location, with_retries
 from ...core.text import counted
+from ..shards.bodies import crc_of_span
 from ..shards.contents import intact, samples_in
 from ..shards.records import Row, record_of, rows_by_shard, shard_number, shard_sizes
 from ..shards.shard import SHARDS_FOLDER
 from .manifest_writer import Ledger
 
 SET_ASIDE_FOLDER = "set-aside"
-# Each holds a sample in memory, or a whole shard that has no record.
+# Each holds a part of a sample in memory, or the list of members of a shard that has no record.
 _READERS = 4
+_COPY_BYTES = 16 * 2**20  # at a time, since a long video's shard is gigabytes
 
 
 def discard(ledger: Ledger, names: Iterable[str]) -> None:
@@ -58,7 +61,8 @@ def set_aside_notes(cache: Location) -> list[str]:
         return []
     return [
         f"Set aside in {folder}: {counted(len(sizes), 'shard')} ({sum(sizes) / 1e6:,.1f} MB) that may hold the only "
-        f"copy of a sample. Move one into {SHARDS_FOLDER}/ to have it read again, or delete the folder to free the space."
+        f"copy of a sample. Move one into {SHARDS_FOLDER}/ to have it read again, or delete the folder to free the "
+        "space."
     ]
 
 
@@ -83,7 +87,7 @@ class _Successors:
         key = sample["key"]
         is_copied = self._crc_by_key.get(key) == sample["sample_crc"]
         is_made_again = self._version_by_hash.get(sample.get("content_hash"), 0) >= sample["processing_version"]
-        # Of two samples that only share a name, just the run that replaced one knows which is the later.
+        # Of two samples that only share a name, just the ledger's note of a replacement tells which is the later.
         is_replaced = key in self._crc_by_key and (key, sample["sample_crc"]) in self._replaced
         return is_copied or is_made_again or is_replaced
 
@@ -97,8 +101,13 @@ def _move(source: Location, target: Location) -> None:
     try:
         source.filesystem.move(source.path, target.path)
     except OSError:
-        content = source.read_bytes()
-        target.write_bytes(content)
-        if target.read_bytes() != content:
+        with source.open() as file, target.create(large=True) as copy:
+            shutil.copyfileobj(file, copy, _COPY_BYTES)
+        if _size_and_crc(target) != _size_and_crc(source):
             raise
         source.delete()
+
+
+def _size_and_crc(shard: Location) -> tuple[int, int]:
+    with shard.open() as file:
+        return file.size(), crc_of_span(file, 0, file.size())

@@ -19,7 +19,7 @@ from ..shards.shard import LABEL_COLUMNS
 from .manifest_writer import IS_LOST, SOURCE_COLUMNS, with_samples
 
 _READERS = 16
-# Each holds a sample in memory, or a whole shard that has no record.
+# Each holds a part of a sample in memory, or the list of members of a shard that has no record.
 _SHARD_READERS = 4
 
 

@@ -15,6 +15,7 @@ from avshards.manifests.store import read_manifest
 from avshards.pipeline.job.build import preprocess
 from avshards.pipeline.job.settings import JobSettings
 from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, pack_sample
+from avshards.pipeline.spool import IN_MEMORY_BYTES, Spool
 
 from .confinement import bare_environment
 
@@ -43,6 +44,7 @@ class Build:
     """A source, a cache, and a stand-in for `process_video` that notes its calls."""
 
     sample_bytes = SAMPLE_BYTES
+    in_memory_bytes = IN_MEMORY_BYTES  # a larger sample is treated as a long video's
 
     def __init__(self, folder):
         self.source, self.cache, self.log = folder / "videos", folder / "cache", folder / "calls.txt"
@@ -71,6 +73,7 @@ class Build:
     def stand_in(self, before=None):
         log = self.log
         sample_bytes = self.sample_bytes
+        in_memory_bytes = self.in_memory_bytes
         log.write_text("")
 
         def process(file, *, key, settings, device):
@@ -83,7 +86,7 @@ class Build:
             if status := before and before(name, log.read_text().split().count(name)):
                 return SimpleNamespace(row=row | {"status": status, "error": "as scripted"}, sample=None)
             track = EncodedTrack([content.ljust(sample_bytes)], *[np.zeros(1, np.uint8)] * 5)
-            sample = pack_sample(key, EncodedVideo(np.zeros(1), [track], "txt", None, None))
+            sample = pack_sample(key, EncodedVideo(np.zeros(1), [track], "txt", None, None), Spool(in_memory_bytes))
             sizes = {"sample_bytes": len(sample.body), "index_bytes": sample.index_bytes, "index_crc": sample.index_crc}
             return SimpleNamespace(row=row | sizes, sample=sample)
 
