@@ -30,6 +30,7 @@ from .ledger import SOURCE_COLUMNS, Ledger, as_pending, overlay, with_results
 from .ordering import videos_to_process
 from .outdated import outdated_samples, version_notes, would_mix
 from .progress import Progress
+from .records import has_records
 from .recovery import recover_manifest, with_new_times
 from .replacing import Replacing
 from .settings import JobSettings
@@ -72,7 +73,8 @@ def preprocess(
         scan, record = scan_for_cache(source, location, scan_settings, lambda: stored)
         if scan.manifest["identity"].null_count:  # such videos are grouped by face, after all the processing
             check_addon("torchvision")
-        has_samples = stored["sample_crc"].null_count < len(stored)
+        # A record without its shard tells of samples that may yet come back, and must then fit the settings.
+        has_samples = stored["sample_crc"].null_count < len(stored) or has_records(location)
         chosen = _choose_settings(location, before, scan, settings, has_samples=has_samples)
         libraries = record.libraries if has_samples else _library_versions()
         record = dataclasses.replace(record, settings=dataclasses.asdict(chosen), libraries=libraries)

@@ -52,7 +52,7 @@ def _rows_from_bytes(cache: Location, name: str) -> list[Row] | None:
     content = (cache / SHARDS_FOLDER / name).read_bytes()
     try:
         members = _members_by_key(content)
-        rows = [_placed_row(content, key, own) | {"shard": name} for key, own in members.items()]
+        rows: list[Row] = [_placed_row(content, key, own) | {"shard": name} for key, own in members.items()]
     except (tarfile.TarError, ValueError, KeyError, TypeError):
         return None
     if not rows or not is_current(name, rows):

@@ -83,6 +83,10 @@ def record_of(cache: Location, name: str) -> Location:
     return cache / RECORDS_FOLDER / f"{name.removesuffix('.tar')}.json"
 
 
+def has_records(cache: Location) -> bool:
+    return any(entry.extension == "json" for entry in (cache / RECORDS_FOLDER).list())
+
+
 def shard_sizes(cache: Location) -> dict[str, int]:
     """The shards in storage, oldest first."""
     entries = [entry for entry in (cache / SHARDS_FOLDER).list() if entry.extension == "tar"]

@@ -11,7 +11,7 @@ from avshards.manifests.errors import AvshardsError
 from avshards.manifests.schema import with_columns
 from avshards.manifests.storage import Location
 from avshards.manifests.store import write_manifest
-from avshards.pipeline import preprocess, verify
+from avshards.pipeline import PreprocessSettings, preprocess, verify
 from avshards.pipeline.job import build as building
 from avshards.pipeline.job.cluster import ray_session
 from avshards.training import ClipSettings, clip_loader
@@ -107,6 +107,13 @@ def test_a_half_copied_cache_keeps_every_shard(built, records_left):
         record.unlink()
     assert "from shards that have no record" in " ".join(built.run().notes)
     built.assert_whole()
+
+
+def test_a_cache_whose_shards_have_yet_to_arrive_takes_no_other_settings(built):
+    (built.cache / "manifest.parquet").unlink()
+    shutil.rmtree(built.cache / "shards")
+    with pytest.raises(AvshardsError, match="was built with other settings"):
+        built.run(settings=PreprocessSettings(cropped=True))
 
 
 def test_an_old_manifest_without_records_loses_nothing(fresh):

@@ -18,7 +18,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from avshards.manifests import scan
+from avshards.manifests import read_manifest, scan
 from avshards.manifests.errors import AvshardsError
 from avshards.manifests.storage import Location
 from avshards.pipeline import verify
@@ -150,7 +150,8 @@ class CacheHistory(RuleBasedStateMachine):
         replaced = {text for text in before - current if text.partition("\n")[0] in replaced_names}
         assert before - replaced <= after
         self.wanted = (self.wanted - replaced) | (after - before)
-        with suppress(FileNotFoundError):
+        with suppress(AvshardsError, OSError):
+            read_manifest(self.cache)  # only a sound one is worth restoring
             self.old_manifests.append((self.cache / "manifest.parquet").read_bytes())
 
     @rule()
