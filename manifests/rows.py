@@ -33,6 +33,7 @@ class DescribedRow(TypedDict, total=False):
     augmenter: str | None
     distractor: str | None
     perturbation_parameters: str | None
+    perturbed_by_avshards: bool | None
     source_bytes: int | None
     source_mtime_ns: int | None
 

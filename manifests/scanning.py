@@ -211,6 +211,7 @@ def _assemble(description: Description, listing: Listing, dataset: str) -> Scan:
     columns |= {
         "key": pa.array(keys, pa.string()),
         "dataset": pa.repeat(dataset, len(rows)),
+        "perturbed_by_avshards": pa.repeat(False, len(rows)),
         "source_bytes": pa.array([stamp and stamp[0] for stamp in stamps], pa.int64()),
         "source_mtime_ns": pa.array([stamp and stamp[1] for stamp in stamps], pa.int64()),
         "status": pa.array(["pending" if stamp else "missing" for stamp in stamps]),
@@ -251,14 +252,12 @@ def merge_scan(stored: pa.Table | None, scan: Scan, *, trust_times: bool = True)
     is_other_file = is_true(pc.not_equal(old["source_bytes"], new["source_bytes"]))
     settled = same_cast | ~(is_true(pc.equal(old["split"], UNUSED)) | is_other_file)
     derived = keep & is_true(old["audio_fake_basis"].is_valid()) & is_true(new["audio_fake"].is_null())
-    # A seed among the parameters marks perturbations that preprocessing applied, rather than the dataset's makers.
-    seeded = is_true(pc.match_substring(old["perturbation_parameters"], '"seed"'))
-    perturbed = keep & seeded & is_true(pc.not_equal(old["status"], "pending"))
+    perturbed = keep & is_true(old["perturbed_by_avshards"]) & is_true(pc.not_equal(old["status"], "pending"))
     from_stored = {
         **dict.fromkeys([*MEASURED.names, *STORED.names, "source_bytes", "source_mtime_ns", "face_group"], keep),
         **dict.fromkeys(["split", "unused_reason"], settled),
         **dict.fromkeys(["audio_fake", "audio_fake_basis"], derived),
-        **dict.fromkeys(["augmenter", "distractor", "perturbation_parameters"], perturbed),
+        **dict.fromkeys(["augmenter", "distractor", "perturbation_parameters", "perturbed_by_avshards"], perturbed),
     }
     merged = with_columns(new, **{name: pc.if_else(mask, old[name], new[name]) for name, mask in from_stored.items()})
     if len(unlisted := _unlisted(stored, new, done=True)):

@@ -1,6 +1,7 @@
 """The manifest's columns, grouped by the step that fills them."""
 
 import hashlib
+import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
@@ -67,6 +68,7 @@ DESCRIBED = pa.schema(
         ("augmenter", pa.string()),
         ("distractor", pa.string()),
         ("perturbation_parameters", pa.string()),  # JSON
+        ("perturbed_by_avshards", pa.bool_()),  # the three above include what `preprocess --perturb` does
         ("source_bytes", pa.int64()),
         ("source_mtime_ns", pa.int64()),
     ]
@@ -125,7 +127,7 @@ STORED = pa.schema(
 SCHEMA = pa.unify_schemas([DESCRIBED, ASSIGNED, MEASURED, STORED])
 
 # The columns added after the first release. No study is filed by them, so that adding one orphans none.
-ADDED_COLUMNS = ("processing_version",)
+ADDED_COLUMNS = ("processing_version", "perturbed_by_avshards")
 # What made a sample whose row does not say.
 FIRST_PROCESSING_VERSION = 1
 # In every release, a list's own columns follow this one.
@@ -166,7 +168,18 @@ def upgraded(manifest: pa.Table) -> pa.Table:
     renamed = manifest.rename_columns([own_column_name(name, names) if name in taken else name for name in names])
     whole = conform(renamed).replace_schema_metadata(manifest.schema.metadata)
     unmarked = pc.if_else(pc.equal(whole["status"], "ok"), pa.scalar(FIRST_PROCESSING_VERSION, pa.int32()), None)
-    return with_columns(whole, processing_version=pc.coalesce(whole["processing_version"], unmarked))
+    return with_columns(
+        whole,
+        processing_version=pc.coalesce(whole["processing_version"], unmarked),
+        perturbed_by_avshards=pc.coalesce(whole["perturbed_by_avshards"], _has_seed(whole["perturbation_parameters"])),
+    )
+
+
+def _has_seed(parameters: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Which rows hold a `seed` of their own, which is all that told the first release's perturbations from DFDC's."""
+    distinct = parameters.unique().drop_null().to_pylist()
+    seeded = [text for text in distinct if "seed" in json.loads(text or "{}")]
+    return pc.is_in(parameters, pa.array(seeded, pa.string()))
 
 
 def without_added_columns(manifest: pa.Table) -> pa.Table:

@@ -21,7 +21,7 @@ from ...manifests.scanning import Scan, merge_notes, merge_scan, scan_for_cache,
 from ...manifests.splits.assign import extend_split
 from ...manifests.store import CACHE_FILE, CacheRecord, cache_lock, read_record, write_record
 from ..cluster.connection import ray_session
-from ..people import group_by_face
+from ..people.grouping import group_by_face
 from ..perturb.columns import with_perturbations
 from ..settings import PreprocessSettings
 from ..shards.shard import LABEL_COLUMNS

@@ -1,5 +1,5 @@
-"""Telling who is on screen by face, where the metadata names nobody."""
+"""Steps that fill a manifest's columns from the media, where the metadata is silent.
 
-from .grouping import group_by_face
-
-__all__ = ["group_by_face"]
+Who is on screen: `grouping` fills `face_group` from face embeddings, and `splitting` stores a split that uses it.
+Whose voice it is: `audio_labels` fills `audio_fake` by comparing each fake's sound with its original's.
+"""

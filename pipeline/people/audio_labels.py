@@ -1,40 +1,61 @@
-"""Audio labels for datasets that have none, from comparing each fake's sound with its original's."""
+"""Audio labels for datasets that have none, from comparing each fake's sound with its original's.
 
-import math
+The original's sound is assumed to be real. A fake with the same sound then has real audio, and one with another sound
+has fake audio. The column `audio_fake_basis` says how each label came about, and also marks the fakes that were
+compared without a result, so that no run decodes them again.
+"""
+
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
+from enum import StrEnum
 
 import joblib
 import numpy as np
 import pyarrow as pa
-from scipy import signal
 from tqdm import tqdm
 
 from ...core.storage import Location, Place
-from ...manifests.schema import with_columns
+from ...manifests.rows import ManifestRow
+from ...manifests.schema import Status, with_columns
 from ...manifests.store import cache_lock, read_manifest, read_record, write_manifest
 from ..media.decoding import RefusedVideoError
-from ..media.sound import Sound, read_sound
+from ..media.sound import read_sound
+from .sound_comparison import Verdict, compare_sounds, speech_band
 
-ASSUMED = "assumed real, being an original"
-SAME = "the same sound as its original, which is assumed real"
-DIFFERENT = "another sound than its original, which is assumed real"
-UNDECIDED = "unknown: comparing it with its original is inconclusive"
-NO_SOUND = "unknown: it or its original has no readable sound"
-_LABELS = {ASSUMED: False, SAME: False, DIFFERENT: True}
 
-# Codecs keep the shape of the wave in the band of speech, even at low bit rates; voice conversion does not.
-RATE = 8000
-BAND_HZ = (150, 2500)
-MAX_SHIFT_S = 0.5
-STRETCH_S = 0.25
-QUIET_DB = 20
-# Below this many videos, starting processes costs more than it saves.
-_WORTH_PROCESSES = 200
+class Basis(StrEnum):
+    """The values of the column `audio_fake_basis`."""
+
+    ASSUMED = "assumed real, being an original"
+    SAME = "the same sound as its original, which is assumed real"
+    DIFFERENT = "another sound than its original, which is assumed real"
+    UNDECIDED = "unknown: comparing it with its original is inconclusive"
+    NO_SOUND = "unknown: it or its original has no readable sound"
+
+
+_BASIS_OF_VERDICT = {Verdict.SAME: Basis.SAME, Verdict.DIFFERENT: Basis.DIFFERENT, Verdict.UNDECIDED: Basis.UNDECIDED}
+# The bases that settle `audio_fake`. Under any other it stays null.
+_AUDIO_FAKE: dict[Basis | None, bool] = {Basis.ASSUMED: False, Basis.SAME: False, Basis.DIFFERENT: True}
+
+_COLUMNS_READ = ["path", "original", "label", "status", "audio_fake", "audio_fake_basis"]
+# Below this many fakes, starting processes costs more than it saves.
+_MIN_FAKES_FOR_PROCESSES = 200
+_EVERY_CORE = -1  # as joblib spells it
 
 
 def label_audio(cache: Place, *, workers: int | None = None) -> tuple[pa.Table, list[str]]:
-    """`derive_audio_labels` for a scanned cache, whose manifest is stored again."""
+    """Derive the audio labels of a scanned cache, and store them in its manifest.
+
+    Args:
+        cache: A folder or an `s3://` prefix. Its source must still be where it was scanned.
+        workers: How many processes decode sound; by default one for each core.
+
+    Returns:
+        The stored manifest, and notes for the user.
+
+    Raises:
+        AvshardsError: If `cache` is no cache, or another process is writing it.
+    """
     with cache_lock(cache):
         root = Location.of(read_record(cache).source_root)
         manifest, notes = derive_audio_labels(read_manifest(cache), root, workers=workers)
@@ -45,87 +66,110 @@ def label_audio(cache: Place, *, workers: int | None = None) -> tuple[pa.Table, 
 def derive_audio_labels(
     manifest: pa.Table, root: Location, *, workers: int | None = None
 ) -> tuple[pa.Table, list[str]]:
-    """Fill `audio_fake` and `audio_fake_basis` for fakes of unknown audio and their originals, once each."""
-    paths, originals, labels, status, audio, basis = (
-        manifest[name].to_pylist() for name in ("path", "original", "label", "status", "audio_fake", "audio_fake_basis")
+    """Fill `audio_fake` and `audio_fake_basis` for the fakes whose audio is unknown, and for their originals.
+
+    Args:
+        manifest: Rows that have a label or a basis already stay as they are.
+        root: What the manifest's paths are relative to.
+        workers: How many processes decode sound; by default one for each core.
+
+    Returns:
+        The new manifest, and notes for the user.
+    """
+    videos: list[ManifestRow] = manifest.select(_COLUMNS_READ).to_pylist()
+    unlabelled = [row for row, video in enumerate(videos) if _needs_comparing(video)]
+    fakes_by_original = _by_original(unlabelled, videos)
+    bases = _compare_all(fakes_by_original, [video["path"] for video in videos], root, workers)
+
+    audio_fake = [video["audio_fake"] for video in videos]
+    audio_fake_basis = [video["audio_fake_basis"] for video in videos]
+    for original, fakes in fakes_by_original.items():
+        for fake in fakes:
+            audio_fake[fake] = _AUDIO_FAKE.get(bases[fake])
+            audio_fake_basis[fake] = bases[fake]
+        has_settled_a_fake = any(bases[fake] in _AUDIO_FAKE for fake in fakes)
+        if has_settled_a_fake and audio_fake[original] is None:
+            audio_fake[original] = _AUDIO_FAKE[Basis.ASSUMED]
+            audio_fake_basis[original] = Basis.ASSUMED
+
+    labelled = with_columns(manifest, audio_fake=audio_fake, audio_fake_basis=audio_fake_basis)
+    return labelled, _notes(bases.values(), num_skipped=len(unlabelled) - len(bases))
+
+
+def _needs_comparing(video: ManifestRow) -> bool:
+    return video["label"] == "fake" and video["audio_fake"] is None and not video["audio_fake_basis"]
+
+
+def _by_original(fakes: list[int], videos: list[ManifestRow]) -> dict[int, list[int]]:
+    """The rows of the `fakes` that can be compared, by their original's row, so that each original is decoded once."""
+    row_of_file = {video["path"]: row for row, video in enumerate(videos) if video["status"] != Status.MISSING}
+    fakes_by_original = defaultdict(list)
+    for row in fakes:
+        fake = videos[row]
+        if fake["path"] not in row_of_file or fake["original"] not in row_of_file:
+            continue
+        original = row_of_file[fake["original"]]
+        if not videos[original]["audio_fake"]:  # a sound that is known to be fake is no reference
+            fakes_by_original[original].append(row)
+    return fakes_by_original
+
+
+def _compare_all(
+    fakes_by_original: dict[int, list[int]], paths: list[str], root: Location, workers: int | None
+) -> dict[int, Basis | None]:
+    """The result of `_compare_files` for each fake, by its row."""
+    num_fakes = sum(len(fakes) for fakes in fakes_by_original.values())
+    processes = workers or _EVERY_CORE
+    if num_fakes < _MIN_FAKES_FOR_PROCESSES:
+        processes = 1
+    tasks = (
+        joblib.delayed(_compare_files)(root / paths[original], [root / paths[fake] for fake in fakes])
+        for original, fakes in fakes_by_original.items()
     )
-    present = {path: row for row, path in enumerate(paths) if status[row] != "missing"}
-    unknown = [row for row, label in enumerate(labels) if label == "fake" and audio[row] is None and not basis[row]]
-    groups = defaultdict(list)
-    for row in unknown:
-        if paths[row] in present and originals[row] in present and not audio[present[originals[row]]]:
-            groups[present[originals[row]]].append(row)
-    count = sum(map(len, groups.values()))
+    results = joblib.Parallel(processes, return_as="generator")(tasks)
 
-    parallel = joblib.Parallel(1 if count < _WORTH_PROCESSES else workers or -1, return_as="generator")
-    compare = joblib.delayed(_compare_files)
-    results = parallel(
-        compare(root / paths[real], [root / paths[row] for row in rows]) for real, rows in groups.items()
-    )
-    outcomes: Counter[bool | None] = Counter()
-    with tqdm(desc="Comparing sound", total=count, unit="video", disable=None, leave=False) as progress:
-        for found, (real, rows) in zip(results, groups.items(), strict=True):
-            for row, reason in zip(rows, found, strict=True):
-                audio[row], basis[row] = _LABELS.get(reason), reason if reason else None
-                outcomes[audio[row]] += 1
-            if audio[real] is None and _LABELS.keys() & found:
-                audio[real], basis[real] = False, ASSUMED
-            progress.update(len(rows))
-
-    notes = []
-    if count:
-        notes.append(
-            f"Audio labels of {count:,} fakes, assuming that each original's sound is real: {outcomes[True]:,} fake, "
-            f"{outcomes[False]:,} real, {outcomes[None]:,} still unknown; see the column audio_fake_basis."
-        )
-    if len(unknown) > count:
-        notes.append(
-            f"No audio label for {len(unknown) - count:,} fakes: they or their originals are not in the source."
-        )
-    return with_columns(manifest, audio_fake=audio, audio_fake_basis=basis), notes
+    bases: dict[int, Basis | None] = {}
+    with tqdm(desc="Comparing sound", total=num_fakes, unit="video", disable=None, leave=False) as progress:
+        for result, fakes in zip(results, fakes_by_original.values(), strict=True):
+            bases.update(zip(fakes, result, strict=True))
+            progress.update(len(fakes))
+    return bases
 
 
-def compare_sounds(original: np.ndarray, other: np.ndarray) -> str:
-    """SAME, DIFFERENT or UNDECIDED for two results of `speech_band`, whatever their gain and a small shift."""
-    correlation = np.abs(signal.correlate(other, original, method="fft"))
-    lags = signal.correlation_lags(len(other), len(original))
-    lag = int(lags[np.where(np.abs(lags) <= MAX_SHIFT_S * RATE, correlation, -1).argmax()])
-    original, other = original[max(-lag, 0) :], other[max(lag, 0) :]
-    stretch = round(STRETCH_S * RATE)
-    length = min(len(original), len(other)) // stretch * stretch
-    pair = np.stack([original[:length], other[:length]]).reshape(2, -1, stretch)
-    power = np.square(np.abs(pair)).sum(axis=2)
-    if not power.any(axis=1).all():
-        return UNDECIDED
-    loud = (power > power.max(axis=1, keepdims=True) / 10 ** (QUIET_DB / 10)).any(axis=0)
-    likeness = (np.abs((pair[0] * pair[1].conj()).sum(axis=1)) / np.sqrt(power.prod(axis=0) + 1e-12))[loud]
-    changed = (likeness < 0.6).sum()
-    if changed >= 2:
-        return DIFFERENT
-    return SAME if not changed and np.median(likeness) > 0.9 else UNDECIDED
-
-
-def speech_band(sound: Sound) -> np.ndarray:
-    """Complex [S] at RATE. As an analytic signal, it compares equal across a shift by part of a sample."""
-    common = math.gcd(RATE, sound.sample_rate)
-    samples = signal.resample_poly(sound.waveform / 32768, RATE // common, sound.sample_rate // common)
-    return signal.hilbert(signal.sosfilt(signal.butter(4, BAND_HZ, "bandpass", fs=RATE, output="sos"), samples))
-
-
-def _compare_files(original: Location, fakes: list[Location]) -> list[str]:
-    """One basis per fake; "" where a file has gone, so that a later run tries again."""
+def _compare_files(original: Location, fakes: list[Location]) -> list[Basis | None]:
+    """One basis for each fake. All are None where a file has gone, so that a later run tries again."""
     try:
-        reference, *others = _read([original, *fakes])
+        reference = _read_speech(original)
+        return [_basis_for(reference, _read_speech(fake)) for fake in fakes]
     except FileNotFoundError:
-        return [""] * len(fakes)
-    return [NO_SOUND if reference is None or other is None else compare_sounds(reference, other) for other in others]
+        return [None] * len(fakes)
 
 
-def _read(files: list[Location]) -> Iterator[np.ndarray | None]:
-    for location in files:
-        try:
-            with location.open() as file:
-                sound = read_sound(file)
-        except RefusedVideoError:
-            sound = None
-        yield speech_band(sound) if sound else None
+def _basis_for(reference: np.ndarray | None, speech: np.ndarray | None) -> Basis:
+    if reference is None or speech is None:
+        return Basis.NO_SOUND
+    return _BASIS_OF_VERDICT[compare_sounds(reference, speech)]
+
+
+def _read_speech(video: Location) -> np.ndarray | None:
+    """The `speech_band` of a video, or None where it has no sound that can be decoded."""
+    try:
+        with video.open() as file:
+            sound = read_sound(file)
+    except RefusedVideoError:
+        return None
+    return speech_band(sound) if sound else None
+
+
+def _notes(bases: Iterable[Basis | None], *, num_skipped: int) -> list[str]:
+    labels = Counter(_AUDIO_FAKE.get(basis) for basis in bases)
+    notes = []
+    if labels:
+        notes.append(
+            f"Audio labels of {labels.total():,} fakes, assuming that each original's sound is real: "
+            f"{labels[True]:,} fake, {labels[False]:,} real, {labels[None]:,} still unknown; "
+            "see the column audio_fake_basis."
+        )
+    if num_skipped:
+        notes.append(f"No audio label for {num_skipped:,} fakes: they or their originals are not in the source.")
+    return notes

@@ -1,36 +1,59 @@
-"""Perturbations in the manifest, in the columns and the form that DFDC's own test set fills."""
+"""Recording perturbations in the manifest, in the columns and the form that DFDC's own test set fills."""
 
 import json
-from typing import Any
 
 import pyarrow as pa
 
+from ...manifests.rows import DescribedRow
 from ...manifests.schema import with_columns
 from ..settings import PreprocessSettings
-from .plan import Plan, plan_for
+from .plan import Change, PerturbationPlan, plan_for
 
-_KINDS = ("augmenter", "distractor")
-_PARAMETERS = "perturbation_parameters"
+_COLUMNS = ("augmenter", "distractor", "perturbation_parameters", "perturbed_by_avshards")
 
 
 def with_perturbations(manifest: pa.Table, settings: PreprocessSettings) -> pa.Table:
-    """`manifest` with what `settings` do to each video, beside what the source had done to it already.
+    """Record what `settings` do to each video, beside what the dataset's makers had done to it already.
 
-    A `seed` among the parameters marks a row as filled in. Such a row stays as it is, and a later scan keeps it.
+    Args:
+        manifest: The manifest after a scan.
+        settings: The cache's settings. Without `perturb` there is nothing to record.
+
+    Returns:
+        The manifest with every row recorded once: one that is `perturbed_by_avshards` already stays as it is.
     """
     if settings.perturb is None:
         return manifest
-    rows = manifest.select(["key", *_KINDS, _PARAMETERS]).to_pylist()
-    for row in rows:
-        if '"seed"' not in (row[_PARAMETERS] or ""):
-            _record(row, plan_for(row["key"], settings.perturb, settings.perturb_seed), settings.perturb_seed)
-    return with_columns(manifest, **{name: [row[name] for row in rows] for name in (*_KINDS, _PARAMETERS)})
+    rows = []
+    for row in manifest.select(["key", *_COLUMNS]).to_pylist():
+        if row["perturbed_by_avshards"]:
+            rows.append(row)
+        else:
+            plan = plan_for(row["key"], settings.perturb, settings.perturb_seed)
+            rows.append(_columns_after(row, plan, settings.perturb_seed))
+    columns = {name: [row[name] for row in rows] for name in _COLUMNS}
+    return with_columns(manifest, **columns)
 
 
-def _record(row: dict[str, Any], plan: Plan, seed: int) -> None:
-    parameters = json.loads(row[_PARAMETERS] or "{}") | {"seed": seed}
-    for kind, change in zip(_KINDS, (plan.augmenter, plan.distractor), strict=True):
+def _columns_after(row: DescribedRow, plan: PerturbationPlan, seed: int) -> DescribedRow:
+    """The perturbation columns of `row` once `plan` is carried out."""
+    parameters = json.loads(row["perturbation_parameters"] or "{}")
+    parameters["seed"] = seed
+    for kind, change in (("augmenter", plan.augmenter), ("distractor", plan.distractor)):
         if change:
-            row[kind] = "+".join(sorted([change.name, *(row[kind].split("+") if row[kind] else ())]))
-            parameters[kind] = (parameters.get(kind) or {}) | {change.name: change.parameters}
-    row[_PARAMETERS] = json.dumps(parameters, sort_keys=True)
+            of_the_source = parameters.get(kind) or {}
+            parameters[kind] = of_the_source | {change.name: change.parameters}
+    return {
+        "augmenter": _joined_names(row["augmenter"], plan.augmenter),
+        "distractor": _joined_names(row["distractor"], plan.distractor),
+        "perturbation_parameters": json.dumps(parameters, sort_keys=True),
+        "perturbed_by_avshards": True,
+    }
+
+
+def _joined_names(earlier: str | None, change: Change | None) -> str | None:
+    """The names in `earlier` and that of `change`, sorted and joined as in `hflip+noise`."""
+    if change is None:
+        return earlier
+    names = earlier.split("+") if earlier else []
+    return "+".join(sorted([*names, change.name]))

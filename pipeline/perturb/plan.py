@@ -1,77 +1,101 @@
-"""What befalls each video. It follows from the seed and the key alone, so neither label nor pixels can sway it.
+"""Which perturbations a video gets.
 
-Names and levels are those of DFDC's test set.
+The plan follows from the seed and the video's key alone, so neither label nor pixels can sway it. It also means that
+the worker that perturbs a video and the driver that fills the manifest arrive at the same plan by themselves.
 """
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import StrEnum
+from typing import Any, TypeVar
 
-from ...core.errors import AvshardsError
+from ..settings import AUGMENTERS, DISTRACTORS, MIX, Levels
 
-MIX = "dfdc"
-AUGMENTER_SHARE, DISTRACTOR_SHARE = 0.7, 0.3
+T = TypeVar("T")
 
-_EITHER = (False, True)
-AUGMENTERS: dict[str, dict[str, tuple[Any, ...]]] = {
-    "blur": {"sigma": (1, 2)},
-    "brightness": {"level": (-0.15, 0.15)},
-    "contrast": {"level": (1.3, 2.1)},
-    "framerate_change": {"fps": (10, 15, 20)},
-    "greyscale": {},
-    "hflip": {},
-    "no_audio": {},
-    "noise": {"level": (25, 40)},
-    "quality_level_change": {"quality": (35, 40)},
-    "resolution_change": {"resolution": ("half", "quarter")},
-    "rotate": {"degrees": (-15, -10, -5, 5, 10, 15)},
-}
-DISTRACTORS: dict[str, dict[str, tuple[Any, ...]]] = {
-    "dots": {"num_dots": (50, 100, 200), "dot_type": ("blur", "colored")},
-    "faces": {"num_faces": (1, 2), "random_faces": _EITHER},
-    "imgs": {"num_imgs": (1, 2), "random_imgs": _EITHER},
-    "shapes": {"num_shapes": (1, 2, 3)},
-    "text": {"text_len": (12, 14, 16), "text_change_nth": (0, 2, 5)},
-}
-CHOICES = (MIX, *AUGMENTERS, *DISTRACTORS)
-_STEADY_MOVEMENTS = ("still", "horizontal", "vertical")
+# The share of videos that get an augmenter under the mix, as in the DFDC paper.
+AUGMENTER_SHARE = 0.7
+# The share that get a distractor, whether or not they have an augmenter.
+DISTRACTOR_SHARE = 0.3
+# `random()` has 53 bits, so multiplying by this gives a whole number and loses none of them.
+_PIXEL_SEEDS = 2**53
+
+
+class Movement(StrEnum):
+    """How a distractor moves from frame to frame."""
+
+    STILL = "still"
+    HORIZONTAL = "horizontal"
+    VERTICAL = "vertical"
+    JUMPING = "jumping"  # to a random place in every frame
+
+
+_STEADY_MOVEMENTS = (Movement.STILL, Movement.HORIZONTAL, Movement.VERTICAL)
 
 
 @dataclass(frozen=True)
 class Change:
+    """One augmenter or distractor, with the level that was drawn for each of its parameters."""
+
     name: str
-    parameters: dict[str, Any]
+    parameters: dict[str, Any]  # as they are stored in the manifest's JSON
 
 
 @dataclass(frozen=True)
-class Plan:
+class PerturbationPlan:
+    """All that is done to one video."""
+
     augmenter: Change | None
     distractor: Change | None
-    pixel_seed: int  # for the noise, and for the look and the path of overlays
+    pixel_seed: int  # for the noise, and for the appearance and the paths of overlays
 
     @property
     def mutes(self) -> bool:
+        """Whether the video loses its sound."""
         return self.augmenter is not None and self.augmenter.name == "no_audio"
 
 
-def check_choice(choice: str) -> None:
-    if choice not in CHOICES:
-        raise AvshardsError(f"perturb is {choice!r}; it must be one of {', '.join(CHOICES)}.")
+def plan_for(key: str, choice: str, seed: int) -> PerturbationPlan:
+    """Draw the perturbations of one video.
 
+    Args:
+        key: The video's key in the manifest.
+        choice: `MIX`, under which augmenter and distractor are drawn independently, or the name of the one
+            perturbation that every video gets.
+        seed: The cache's `perturb_seed`.
 
-def plan_for(key: str, choice: str, seed: int) -> Plan:
-    """`choice` is the mix, in which augmenter and distractor are drawn independently, or one name for every video."""
+    Returns:
+        The plan, which is the same on every machine and in every run.
+    """
     draws = random.Random(f"{seed} {key}")
-
-    def pick(options: tuple[Any, ...]) -> Any:
-        return options[int(draws.random() * len(options))]  # only random() is the same in every Python
-
-    def change(kinds: dict[str, dict[str, tuple[Any, ...]]], share: float) -> Change | None:
-        name = pick(tuple(kinds)) if choice == MIX and draws.random() < share else choice
-        return Change(name, {what: pick(levels) for what, levels in kinds[name].items()}) if name in kinds else None
-
-    augmenter, distractor = change(AUGMENTERS, AUGMENTER_SHARE), change(DISTRACTORS, DISTRACTOR_SHARE)
+    augmenter = _draw_change(draws, choice, AUGMENTERS, AUGMENTER_SHARE)
+    distractor = _draw_change(draws, choice, DISTRACTORS, DISTRACTOR_SHARE)
     if distractor:
-        jumps = pick(_EITHER)
-        distractor.parameters.update(random_movement=jumps, movement="jumping" if jumps else pick(_STEADY_MOVEMENTS))
-    return Plan(augmenter, distractor, int(draws.random() * 2**53))
+        distractor = Change(distractor.name, distractor.parameters | _draw_movement(draws))
+    pixel_seed = int(draws.random() * _PIXEL_SEEDS)
+    return PerturbationPlan(augmenter, distractor, pixel_seed)
+
+
+def _draw_change(draws: random.Random, choice: str, candidates: dict[str, Levels], share: float) -> Change | None:
+    """One of `candidates` with its levels, or None where the video gets none of them."""
+    if choice in candidates:
+        name = choice
+    elif choice == MIX and draws.random() < share:
+        name = _pick(draws, list(candidates))
+    else:
+        return None
+    parameters = {parameter: _pick(draws, levels) for parameter, levels in candidates[name].items()}
+    return Change(name, parameters)
+
+
+def _draw_movement(draws: random.Random) -> dict[str, Any]:
+    """The parameters that say how a distractor moves. DFDC has `random_movement`; `movement` is ours."""
+    jumps = _pick(draws, (False, True))
+    movement = Movement.JUMPING if jumps else _pick(draws, _STEADY_MOVEMENTS)
+    return {"random_movement": jumps, "movement": movement.value}
+
+
+def _pick(draws: random.Random, options: Sequence[T]) -> T:
+    """As `draws.choice`, but by `random()`, whose sequence alone is the same in every version of Python."""
+    return options[int(draws.random() * len(options))]

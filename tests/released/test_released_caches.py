@@ -97,6 +97,7 @@ def test_every_reader_gets_the_columns_that_were_added_since(expected, cli):
     versions = [1 if row["status"] == "ok" else None for row in expected["unfinished"]["rows"]]
     assert manifest["processing_version"].to_pylist() == versions
     assert read_manifest("unfinished", columns=["processing_version"]).to_pydict() == {"processing_version": versions}
+    assert set(manifest["perturbed_by_avshards"].to_pylist()) == {False}
     assert query("cache", "SELECT DISTINCT processing_version AS v FROM manifest").to_pylist() == [{"v": 1}]
     assert audit_manifest(pq.read_table("cache/manifest.parquet"), with_baseline=False).processed == 16
 

@@ -6,7 +6,8 @@ import pytest
 from avshards.manifests import read_manifest
 from avshards.pipeline.media.encoding import write_video
 from avshards.pipeline.media.sound import read_sound
-from avshards.pipeline.people import audio_labels
+from avshards.pipeline.people.audio_labels import Basis
+from avshards.pipeline.people.sound_comparison import Verdict, compare_sounds, speech_band
 from avshards.pipeline.toy.voices import Voice, speak
 
 RATE = 48000
@@ -40,12 +41,12 @@ def test_a_fakes_audio_is_labelled_by_its_originals(cli, tmp_path):
     cli("scan", part, tmp_path / "cache")
     rows = read_manifest(tmp_path / "cache").to_pylist()
     assert {row["path"]: (row["audio_fake"], row["audio_fake_basis"]) for row in rows} == {
-        "real.mp4": (False, audio_labels.ASSUMED),
-        "encoded_again.mp4": (False, audio_labels.SAME),
-        "converted.mp4": (True, audio_labels.DIFFERENT),
-        "half_converted.mp4": (True, audio_labels.DIFFERENT),
-        "mute.mp4": (None, audio_labels.NO_SOUND),
-        "broken.mp4": (None, audio_labels.NO_SOUND),
+        "real.mp4": (False, Basis.ASSUMED),
+        "encoded_again.mp4": (False, Basis.SAME),
+        "converted.mp4": (True, Basis.DIFFERENT),
+        "half_converted.mp4": (True, Basis.DIFFERENT),
+        "mute.mp4": (None, Basis.NO_SOUND),
+        "broken.mp4": (None, Basis.NO_SOUND),
         "orphan.mp4": (None, None),
     }
 
@@ -63,6 +64,6 @@ def test_real_speech_is_the_same_after_encoding_and_unlike_other_speech(shared, 
 
     one, other = (sound_of(shared / "media/dfdc" / name) for name in ("abqwwspghj.mp4", "adylbeequz.mp4"))
     write(tmp_path / "again.mp4", one.waveform / 32768, one.sample_rate, audio_codec=codec)
-    one, again, other = map(audio_labels.speech_band, (one, sound_of(tmp_path / "again.mp4"), other))
-    assert audio_labels.compare_sounds(one, again) == audio_labels.SAME
-    assert audio_labels.compare_sounds(one, other) == audio_labels.DIFFERENT
+    one, again, other = map(speech_band, (one, sound_of(tmp_path / "again.mp4"), other))
+    assert compare_sounds(one, again) == Verdict.SAME
+    assert compare_sounds(one, other) == Verdict.DIFFERENT

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from avshards.core.storage import Location
 from avshards.manifests import AvshardsError, read_manifest
 from avshards.pipeline import split_cache
-from avshards.pipeline.people import clustering, group_by_face, network
+from avshards.pipeline.people import clustering, network
+from avshards.pipeline.people.grouping import group_by_face
 from support.caches import write_cache
 from support.casts import shared_between_splits, video
 

@@ -8,7 +8,8 @@ from avshards.pipeline.media.encoding import write_video
 from avshards.pipeline.media.picture import Picture
 from avshards.pipeline.perturb.augmenters import displacement
 from avshards.pipeline.perturb.perturbation import Perturbation
-from avshards.pipeline.perturb.plan import AUGMENTERS, DISTRACTORS, Change, Plan, plan_for
+from avshards.pipeline.perturb.plan import Change, PerturbationPlan, plan_for
+from avshards.pipeline.settings import AUGMENTERS, DISTRACTORS
 from support.scenes import process, psnr_db, scene, talking
 
 FRAME = scene(0, (1, 150, 100, 80))
@@ -20,12 +21,14 @@ def carried_out(plan, frames):
 
 
 def augment(name, frames=(FRAME,), **parameters):
-    return np.stack([picture.to_rgb() for picture in carried_out(Plan(Change(name, parameters), None, 0), frames)])
+    return np.stack(
+        [picture.to_rgb() for picture in carried_out(PerturbationPlan(Change(name, parameters), None, 0), frames)]
+    )
 
 
 def distract(name, movement, count=6, **parameters):
     """How each frame differs from the clean one."""
-    plan = Plan(None, Change(name, parameters | {"movement": movement}), 1)
+    plan = PerturbationPlan(None, Change(name, parameters | {"movement": movement}), 1)
     return np.stack([cv2.absdiff(picture.to_rgb(), FRAME).max(-1) for picture in carried_out(plan, [FRAME] * count)])
 
 
@@ -123,7 +126,7 @@ def under(monkeypatch):
 
 @pytest.mark.parametrize(("fps", "kept"), [(10, range(0, 45, 3)), (60, range(45))])
 def test_a_lower_frame_rate_keeps_true_times_and_all_the_sound(video, under, fps, kept):
-    stored = under(video, Plan(Change("framerate_change", {"fps": fps}), None, 0))
+    stored = under(video, PerturbationPlan(Change("framerate_change", {"fps": fps}), None, 0))
     np.testing.assert_allclose(stored.reader.times_s, np.array(kept) / 30, atol=1e-4)
     assert (stored.row["frame_rate"], stored.row["duration_s"]) == pytest.approx((min(fps, 30), 1.5), abs=0.01)
     assert len(stored.waveform) >= 24000
@@ -147,7 +150,7 @@ def test_no_audio_and_resolution_show_in_the_row(video):
 )
 def test_a_pasted_face_does_not_displace_the_speaker(video, under, movement, varied, augmenter):
     faces = Change("faces", {"num_faces": 2, "random_faces": varied, "movement": movement})
-    stored = under(video, Plan(augmenter, faces, 3))
+    stored = under(video, PerturbationPlan(augmenter, faces, 3))
     speaker = (displacement(augmenter, 480, 400) @ (200, 220, 1))[:2]
     assert stored.row["num_tracks"] == 1
     assert stored.detected().mean() > 0.6
@@ -158,7 +161,7 @@ def test_a_pasted_face_does_not_displace_the_speaker(video, under, movement, var
 def test_a_pasted_face_alone_is_no_face(tmp_path, under, augmenter):
     write_video(tmp_path / "wall.mp4", [scene(0, width=480, height=400)] * 12)
     faces = Change("faces", {"num_faces": 1, "random_faces": False, "movement": "horizontal"})
-    assert under(tmp_path / "wall.mp4", Plan(augmenter, faces, 3)).row["status"] == "no_face"
+    assert under(tmp_path / "wall.mp4", PerturbationPlan(augmenter, faces, 3)).row["status"] == "no_face"
 
 
 @pytest.mark.slow
@@ -168,6 +171,6 @@ def test_a_drifting_face_does_not_displace_a_real_speaker(shared, under, name):
     clean = process(path, crop_size=32)
     for movement, seed in (("horizontal", 11), ("vertical", 13)):
         faces = Change("faces", {"num_faces": 2, "random_faces": False, "movement": movement})
-        stored = under(path, Plan(None, faces, seed))
+        stored = under(path, PerturbationPlan(None, faces, seed))
         distances = np.linalg.norm(stored.centres() - clean.centres(), axis=1)
         assert np.nanmax(distances) < clean.row["face_size_px"]

@@ -7,15 +7,17 @@ import pytest
 
 from avshards.core.errors import AvshardsError
 from avshards.manifests.scanning import scan
-from avshards.manifests.schema import manifest_from_rows
-from avshards.manifests.store import read_manifest
+from avshards.manifests.schema import manifest_from_rows, upgraded, without_added_columns
+from avshards.manifests.store import read_manifest, write_manifest
 from avshards.pipeline import PreprocessSettings
 from avshards.pipeline.cluster.connection import ray_session
 from avshards.pipeline.perturb.columns import with_perturbations
-from avshards.pipeline.perturb.plan import AUGMENTERS, DISTRACTORS, plan_for
+from avshards.pipeline.perturb.plan import plan_for
+from avshards.pipeline.settings import AUGMENTERS, DISTRACTORS
+from support.archives import written
 from support.builds import Build, names
 
-COLUMNS = ["key", "augmenter", "distractor", "perturbation_parameters"]
+COLUMNS = ["key", "augmenter", "distractor", "perturbation_parameters", "perturbed_by_avshards"]
 
 
 def recorded(count, label="real", **settings):
@@ -62,6 +64,14 @@ def test_the_sources_own_perturbations_stay_beside_ours():
     assert json.loads(row["perturbation_parameters"]) == {"augmenter": {"hflip": {}, "noise": {"level": 25}}, "seed": 0}
 
 
+def test_a_seed_among_the_sources_own_parameters_is_not_taken_for_ours():
+    own = {"key": "a", "augmenter": "noise", "perturbation_parameters": '{"augmenter": {"noise": {"seed": 7}}}'}
+    released = upgraded(without_added_columns(manifest_from_rows([own])))
+    assert released["perturbed_by_avshards"].to_pylist() == [False]
+    (row,) = with_perturbations(released, PreprocessSettings(perturb="hflip")).to_pylist()
+    assert (row["augmenter"], row["perturbed_by_avshards"]) == ("hflip+noise", True)
+
+
 def test_a_mistyped_name_lists_the_choices():
     with pytest.raises(AvshardsError, match="perturb is 'grayscale'; it must be one of dfdc, blur"):
         PreprocessSettings(perturb="grayscale")
@@ -79,11 +89,21 @@ def test_the_columns_reach_the_manifest_and_survive_later_runs(tmp_path):
             assert [row[kind] for kind in changes] == [change and change.name for change in changes.values()]
             parameters = {kind: {change.name: change.parameters} for kind, change in changes.items() if change}
             assert json.loads(row["perturbation_parameters"]) == parameters | {"seed": 3}
+            assert row["perturbed_by_avshards"] is True
 
-        def rebuild_the_manifest():
-            (build.cache / "manifest.parquet").unlink()
-            build.run()
+        def rescan():
+            scan(build.source, build.cache)
 
-        for again in (build.run, lambda: scan(build.source, build.cache), rebuild_the_manifest):
+        def store_as_the_first_release_did():
+            write_manifest(build.cache, without_added_columns(read_manifest(build.cache)))
+
+        shards = written(build.cache / "shards")
+        as_released = (store_as_the_first_release_did, build.run, store_as_the_first_release_did, rescan)
+        for again in (build.run, rescan, *as_released):
             again()
             assert read_manifest(build.cache).select(COLUMNS).equals(first)
+            assert written(build.cache / "shards") == shards
+
+        (build.cache / "manifest.parquet").unlink()
+        build.run()
+        assert read_manifest(build.cache).select(COLUMNS).equals(first)
