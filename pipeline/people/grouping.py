@@ -78,7 +78,7 @@ def group_by_face(
     # A video that shares footage with a named one goes where that one goes.
     footage = footage_groups(manifest)
     needs_group &= ~_shares_footage(footage, is_named)
-    num_waiting = np.count_nonzero(needs_group & is_unsettled)
+    num_waiting = int(np.count_nonzero(needs_group & is_unsettled))
     if not num_waiting:
         return manifest, []
 

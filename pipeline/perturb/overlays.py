@@ -1,7 +1,7 @@
 """What each distractor looks like: dots, shapes, text, images or faces.
 
-Sizes are shares of the frame's shorter side, so that a distractor looks alike at any resolution. The DFDC paper gives
-none; a video draws its own between the two bounds below. The order of the random draws decides the pixels.
+Sizes are shares of the frame's shorter side, so that a distractor looks alike at any resolution. Each video draws its
+size between the two bounds below. The order of the random draws decides the pixels, so it must not change.
 """
 
 import string
