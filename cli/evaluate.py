@@ -2,12 +2,13 @@
 
 import json
 import re
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..core.errors import AvshardsError
 from ..core.settings import Given
+from ..training.evaluation.rows import Grouping, MetricsRow
 from ..training.evaluation.settings import EvaluationSettings, check_given_clips
 from ..training.settings import DeviceSettings
 from .options import with_settings
@@ -16,8 +17,6 @@ from .terminal import print_table
 if TYPE_CHECKING:
     from ..training.evaluation.report import Evaluation
 
-# A row of `Evaluation.metrics`.
-MetricsRow = dict[str, Any]
 _OTHER_TITLES = ("AP", "accuracy", "log loss")
 
 
@@ -69,13 +68,14 @@ def _default_folder(run: str, cache: str | None, settings: EvaluationSettings, p
     """A folder within the run, named for what was scored."""
     from ..core.digests import digest_of
     from ..core.storage import Location
+    from ..training.evaluation.files import EVALUATIONS_FOLDER
 
     other_cache = Location.of(cache) if cache else None
     cache_name = other_cache.name if other_cache else "own"
     # The digest keeps apart evaluations that differ in anything else.
     words = [cache_name, settings.split, protocol, settings.aggregate, digest_of(other_cache, settings)]
     name = re.sub(r"[^\w-]+", "_", "-".join(words))
-    return str(Location.of(run) / "evaluations" / name)
+    return str(Location.of(run) / EVALUATIONS_FOLDER / name)
 
 
 def print_evaluation(evaluation: "Evaluation") -> None:
@@ -89,9 +89,9 @@ def print_evaluation(evaluation: "Evaluation") -> None:
     )
     for note in evaluation.notes:
         print(note)
-    metrics = evaluation.metrics.to_pylist()
+    metrics: list[MetricsRow] = evaluation.metrics.to_pylist()
     _print_groups(metrics)
-    _print_overall([row for row in metrics if row["by"] == "overall"])
+    _print_overall([row for row in metrics if row["by"] == Grouping.OVERALL])
 
 
 def _print_groups(metrics: list[MetricsRow]) -> None:
@@ -99,12 +99,12 @@ def _print_groups(metrics: list[MetricsRow]) -> None:
     trimmed_rows = {(row["by"], row["group"]): row for row in metrics if row["trimmed"]}
     table = []
     for row in metrics:
-        repeats_overall = row["by"] == "faces" and row["videos"] == all_videos
+        repeats_overall = row["by"] == Grouping.FACES and row["videos"] == all_videos
         if row["trimmed"] or repeats_overall:
             continue
-        aucs = [_percent(row, "auc")]
+        aucs = [_auc(row)]
         if trimmed_rows:
-            aucs.append(_percent(trimmed_rows[row["by"], row["group"]], "auc"))
+            aucs.append(_auc(trimmed_rows[row["by"], row["group"]]))
         table.append([_group_name(row), row["reals"], row["fakes"], *aucs, *_other_figures(row), row["reason"] or ""])
 
     auc_titles = ["AUC", "AUC trimmed"] if trimmed_rows else ["AUC"]
@@ -113,35 +113,38 @@ def _print_groups(metrics: list[MetricsRow]) -> None:
 
 
 def _print_overall(overall: list[MetricsRow]) -> None:
-    precisions = [name for name in overall[0] if name.startswith("weighted_precision")]
-    recalls = [name.rpartition("_")[2] for name in precisions]
     table = []
     for row in overall:
         title = "trimmed" if row["trimmed"] else "untrimmed"
-        table.append([title, *_other_figures(row), *(_rounded(row[name]) for name in precisions)])
+        precisions = [row["weighted_precision_10"], row["weighted_precision_50"], row["weighted_precision_90"]]
+        table.append([title, *_other_figures(row), *map(_rounded, precisions)])
 
     print("\nOverall, with the weighted precision TP / (TP + 100 FP) at three recalls:")
-    print_table(["", *_OTHER_TITLES, *(f"at {recall}%" for recall in recalls)], table)
+    print_table(["", *_OTHER_TITLES, "at 10%", "at 50%", "at 90%"], table)
 
 
 def _group_name(row: MetricsRow) -> str:
-    if row["by"] in ("overall", "manipulation"):
+    if row["by"] in (Grouping.OVERALL, Grouping.MANIPULATION):
         return row["group"]
     return f"{row['by']}: {row['group']}"
 
 
+def _auc(row: MetricsRow) -> str | None:
+    return _percent(row["auc"], row["auc_low"], row["auc_high"])
+
+
 def _other_figures(row: MetricsRow) -> list[str | float | None]:
     """The cells under `_OTHER_TITLES`."""
-    return [_percent(row, "ap"), _percent(row, "accuracy"), _rounded(row["log_loss"])]
+    ap = _percent(row["ap"], row["ap_low"], row["ap_high"])
+    accuracy = _percent(row["accuracy"], row["accuracy_low"], row["accuracy_high"])
+    return [ap, accuracy, _rounded(row["log_loss"])]
 
 
-def _percent(row: MetricsRow, name: str) -> str | None:
+def _percent(value: float | None, low: float | None, high: float | None) -> str | None:
     """A figure in per cent, with its interval where it has one."""
-    value = row[name]
-    low, high = row[f"{name}_low"], row[f"{name}_high"]
     if value is None:
         return None
-    if low is None:
+    if low is None or high is None:
         return f"{100 * value:.2f}"
     return f"{100 * value:.2f} ({100 * low:.1f}-{100 * high:.1f})"
 

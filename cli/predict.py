@@ -2,12 +2,13 @@
 
 import json
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ..core.errors import AvshardsError
 from ..core.settings import Given
+from ..training.evaluation.rows import PredictionRow
 from ..training.evaluation.settings import PredictSettings, check_given_clips
 from .exit_status import ExitStatus
 from .options import with_settings
@@ -34,7 +35,7 @@ def predict(
     from ..training.evaluation import prediction
 
     table = prediction.predict(run, videos, settings=given.settings, progress=True)
-    rows = table.to_pylist()
+    rows: list[PredictionRow] = table.to_pylist()
     if as_json:
         print(json.dumps(rows, indent=2))
     else:
@@ -50,7 +51,7 @@ def predict(
         raise typer.Exit(ExitStatus.FINDINGS)
 
 
-def _cells(row: dict[str, Any]) -> list[Any]:
+def _cells(row: PredictionRow) -> list[str | int | None]:
     """One video's line of the table. For a video without a score, the cause stands in place of the decision."""
     if row["score"] is None:
         return [row["path"], None, None, None, f"{row['status']}: {row['error']}"]

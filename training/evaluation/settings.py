@@ -9,6 +9,8 @@ from ...core.settings import Given, check_settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreSettings:
+    """How the clips of a face become its score. Evaluation and prediction share these."""
+
     aggregate: Literal["first", "mean", "max"] = setting(
         "first", "Score a face by its first clip, or by the mean or maximum over its clips."
     )
@@ -16,12 +18,15 @@ class ScoreSettings:
 
     def __post_init__(self) -> None:
         check_settings(self)
+        # At the default, only `check_given_clips` can tell whether a user named the number.
         if self.clips != ScoreSettings.clips:
             _refuse_unused_clips(self)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationSettings(ScoreSettings):
+    """Which videos of a cache are scored, and how the intervals of their figures are drawn."""
+
     split: Literal["train", "val", "test", "all"] = setting("test", "The videos to score.")
     protocol: str | None = setting(None, "By default the run's own, and standard on another cache.")
     where: str | None = setting(None, "An SQL condition on the manifest that the videos meet.")
@@ -33,6 +38,8 @@ class EvaluationSettings(ScoreSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PredictSettings(ScoreSettings):
+    """How raw videos are processed and scored."""
+
     cropped: bool | None = setting(
         None, "The videos are face crops. By default, those as small as the crops that the run was trained on."
     )

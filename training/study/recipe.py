@@ -12,8 +12,13 @@ from ..evaluation.settings import EvaluationSettings, check_given_clips
 from ..loader.settings import ClipSettings
 from ..settings import TrainSettings
 
-AVERAGE = "average"
-_SHIPPED = Path(__file__).parent / "recipes"
+_SHIPPED_FOLDER = Path(__file__).parent / "recipes"
+# The study itself varies these, and a table's columns and deviations stand for them.
+_NOT_FOR_VARIANTS = ("protocol", "seed")
+
+Metric = Literal["auc", "ap", "accuracy"]
+# The settings that an entry of [variants] or [evaluations] changes, by name.
+Overrides = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +28,9 @@ class Layout:
     title: str = "Study"
     protocols: tuple[str, ...] = ("standard",)  # names, or patterns such as method:*
     cross_dataset: bool = False  # test on each of the other caches
-    metrics: tuple[Literal["auc", "ap", "accuracy"], ...] = ("auc",)
+    metrics: tuple[Metric, ...] = ("auc",)
     by_manipulation: bool = False  # a score for each manipulation tested, instead of one for each protocol
-    average: bool = False
+    average: bool = False  # also give the mean over the columns
     trimmed: bool = False  # also give what trimming silence changes
     figure: Literal["bars", "embeddings"] = "bars"
 
@@ -37,72 +42,108 @@ class Layout:
 
 @dataclass(frozen=True)
 class Published:
-    """A paper's table. `figures` are in per cent, by metric (auc, or auc_change for trimming), row and column."""
+    """A paper's table, to be shown beside ours."""
 
     dataset: str
     columns: list[str]
+    # In per cent, by metric (auc, or auc_change for trimming), then row, then column. NaN where the paper gives none.
     figures: dict[str, dict[str, list[float]]]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    name: str
+    """The checked content of a recipe file."""
+
+    name: str  # the file's, without its suffix
     layout: Layout
-    variants: dict[str, dict[str, Any]]  # by name, the training and clip settings that make it
-    evaluations: dict[str, Given[EvaluationSettings]]
+    variants: dict[str, Overrides]  # by name, the training and clip settings that make each
+    evaluations: dict[str, Given[EvaluationSettings]]  # by name; every trained model gets them all
     paper: Published | None
 
 
 def load_recipe(recipe: str | os.PathLike[str]) -> Recipe:
-    """A shipped recipe by its name, or a TOML file."""
-    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.toml"), key=lambda path: (len(path.stem), path))}
-    path = shipped.get(os.fspath(recipe), Path(recipe))
-    if not path.is_file():
-        raise AvshardsError(f"There is no recipe {str(recipe)!r}; give a TOML file or one of {', '.join(shipped)}.")
-    values = read_toml(path)
+    """Read and check a recipe.
+
+    Args:
+        recipe: The name of a shipped recipe, or a TOML file.
+
+    Raises:
+        AvshardsError: There is no such recipe, or it holds a mistake.
+    """
+    path = _find_recipe(recipe)
+    content = read_toml(path)
     try:
-        variants = _named_tables(values, "variants") or {"SIMBA": {}}
-        for overrides in variants.values():
-            if fixed := {"protocol", "seed"}.intersection(overrides):
-                raise AvshardsError(f"A variant cannot set {fixed.pop()}; use the key protocols and the flag --seeds.")
-            apply_variant(overrides, TrainSettings(), ClipSettings())
-        evaluations = {
-            name: Given(EvaluationSettings, table)
-            for name, table in (_named_tables(values, "evaluations") or {"": {}}).items()
-        }
-        for evaluation in evaluations.values():
-            check_given_clips(evaluation)
-        paper = _published(values.pop("paper")) if "paper" in values else None
-        return Recipe(path.stem, Given(Layout, values).settings, variants, evaluations, paper)
+        # The tables are taken out, which leaves the plain keys.
+        variants = _parse_variants(content.pop("variants", {}))
+        evaluations = _parse_evaluations(content.pop("evaluations", {}))
+        paper = _parse_paper(content.pop("paper")) if "paper" in content else None
+        layout = Given(Layout, content).settings
     except AvshardsError as error:
         raise AvshardsError(f"In the recipe {recipe}: {error}") from error
+    return Recipe(path.stem, layout, variants, evaluations, paper)
 
 
 def apply_variant(
-    overrides: dict[str, Any], settings: TrainSettings, clips: ClipSettings
+    overrides: Overrides, settings: TrainSettings, clips: ClipSettings
 ) -> tuple[TrainSettings, ClipSettings]:
+    """Make a variant's changes, each to the kind of settings that has its name.
+
+    Raises:
+        AvshardsError: A name is unknown, or a value is not allowed.
+    """
     refuse_unknown(overrides, TrainSettings, ClipSettings)
     of_clips = {name: value for name, value in overrides.items() if hasattr(clips, name)}
     of_training = {name: value for name, value in overrides.items() if name not in of_clips}
     return dataclasses.replace(settings, **of_training), dataclasses.replace(clips, **of_clips)
 
 
-def _named_tables(values: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
-    tables = values.pop(key, {})
-    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
-        raise AvshardsError(f"Each entry of [{key}] must be a name with its settings: name = {{ setting = value }}.")
-    return tables
+def _find_recipe(recipe: str | os.PathLike[str]) -> Path:
+    # Shorter names come first, so that the message lists figure9 before figure10.
+    shipped_files = sorted(_SHIPPED_FOLDER.glob("*.toml"), key=lambda path: (len(path.stem), path))
+    shipped = {path.stem: path for path in shipped_files}
+    path = shipped.get(os.fspath(recipe), Path(recipe))
+    if not path.is_file():
+        raise AvshardsError(f"There is no recipe {str(recipe)!r}; give a TOML file or one of {', '.join(shipped)}.")
+    return path
 
 
-def _published(table: Any) -> Published:
-    match table:
-        case {"dataset": str(dataset), "columns": list(columns), **figures} if all(
-            isinstance(rows, dict) and all(_is_row(row, len(columns)) for row in rows.values())
-            for rows in figures.values()
-        ):
-            return Published(dataset, columns, cast(Any, figures))
+def _parse_variants(section: Any) -> dict[str, Overrides]:
+    """A recipe without variants trains the default model."""
+    variants = _named_tables(section, "variants") or {"SIMBA": {}}
+    for overrides in variants.values():
+        for name in _NOT_FOR_VARIANTS:
+            if name in overrides:
+                raise AvshardsError(f"A variant cannot set {name}; use the key protocols and the flag --seeds.")
+        apply_variant(overrides, TrainSettings(), ClipSettings())  # checks the names and values
+    return variants
+
+
+def _parse_evaluations(section: Any) -> dict[str, Given[EvaluationSettings]]:
+    """A recipe without evaluations has the default one, which adds nothing to the name of a row."""
+    tables = _named_tables(section, "evaluations") or {"": {}}
+    evaluations = {name: Given(EvaluationSettings, overrides) for name, overrides in tables.items()}
+    for evaluation in evaluations.values():
+        check_given_clips(evaluation)
+    return evaluations
+
+
+def _named_tables(section: Any, title: str) -> dict[str, Overrides]:
+    if not isinstance(section, dict) or not all(isinstance(entry, dict) for entry in section.values()):
+        raise AvshardsError(f"Each entry of [{title}] must be a name with its settings: name = {{ setting = value }}.")
+    return section
+
+
+def _parse_paper(section: Any) -> Published:
+    match section:
+        case {"dataset": str(dataset), "columns": list(columns), **figures}:
+            if all(_is_table(rows, len(columns)) for rows in figures.values()):
+                return Published(dataset, columns, cast(Any, figures))
     raise AvshardsError("[paper] needs a dataset, its columns, and under each metric a number for each column.")
 
 
-def _is_row(row: Any, length: int) -> bool:
-    return isinstance(row, list) and len(row) == length and all(isinstance(value, int | float) for value in row)
+def _is_table(rows: Any, width: int) -> bool:
+    return isinstance(rows, dict) and all(_is_row(row, width) for row in rows.values())
+
+
+def _is_row(row: Any, width: int) -> bool:
+    return isinstance(row, list) and len(row) == width and all(isinstance(value, int | float) for value in row)

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from avshards.training.evaluation.metrics import measure, ranking_figures, weighted_curve
+from avshards.training.evaluation.bootstrap import ranking_figures
+from avshards.training.evaluation.metrics import measure, weighted_curve
 
 
 def figures(fake, scores, people=None, resamples=0):

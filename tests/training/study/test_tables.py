@@ -6,7 +6,7 @@ import pytest
 
 from avshards.core.errors import AvshardsError
 from avshards.training.study.recipe import Layout, load_recipe
-from avshards.training.study.results import Grid
+from avshards.training.study.score_grid import Grid
 from avshards.training.study.tables import latex, markdown, text_rows
 
 TABLES = [f"table{number}" for number in range(1, 6)]
