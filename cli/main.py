@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import AvshardsError
+from ..core.memory import claim_process
 
 # Each is a function of that name in a module of that name.
 COMMANDS = (
@@ -46,7 +47,9 @@ def _program(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # run as a program, not called by one
+        claim_process()
+        arguments = sys.argv[1:]
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(_program)
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:

@@ -19,6 +19,7 @@ from torch import distributed
 from tqdm import tqdm
 
 from ..core.errors import AvshardsError
+from ..core.memory import claim_process
 from ..core.scratch import scratch_folder
 from .devices import CPU, has_gpu, usable_gpu
 from .settings import DeviceSettings
@@ -143,6 +144,7 @@ def run_on_ray(function: Callable[[Rank], None], settings: DeviceSettings, *, ad
         )
 
         def worker() -> None:
+            claim_process()
             rank = _describe_rank(settings, ray.train.torch.get_device(), cores=cores)
             try:
                 function(rank)
@@ -160,6 +162,7 @@ def run_on_ray(function: Callable[[Rank], None], settings: DeviceSettings, *, ad
 
 
 def _spawned(number: int, function: Callable[[Rank], Any], settings: DeviceSettings, scratch: Path) -> None:
+    claim_process()
     # Ctrl-C, and on Linux the death of the parent, end a rank at once and without a traceback.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which such an end would leak with a warning

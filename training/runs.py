@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import safetensors.torch
+import torch
 
 from ..core.errors import AvshardsError
 from ..core.settings import settings_from
@@ -50,7 +51,9 @@ class RunRecord:
 
     def new_model(self) -> Simba:
         classes = len(self.classes) if self.settings.variant == "multiclass" else None
-        return Simba(self.settings.size, classes=classes, mel_mean=self.mel_mean, mel_deviation=self.mel_deviation)
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(self.settings.seed)
+            return Simba(self.settings.size, classes=classes, mel_mean=self.mel_mean, mel_deviation=self.mel_deviation)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from ...manifests.store import CACHE_FILE, read_record
 from ...pipeline.shards.cache import open_cache
 from ..loader.clips import clip_loader
 from ..loader.sound import check_mels_can_be_made
+from ..process_state import restoring_process_state
 from ..ranks import Rank, run_on_ranks
 from ..runs import Run, RunRecord, load_run
 from ..settings import DeviceSettings
@@ -30,6 +31,7 @@ from .settings import EvaluationSettings
 _FRAMING = ("crop_scale", "crop_drop", "align")
 
 
+@restoring_process_state()
 def evaluate(
     run: Place | Run,
     cache: Place | None = None,

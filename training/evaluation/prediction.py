@@ -24,6 +24,7 @@ from ...pipeline.video import ProcessedVideo, process_video
 from ..devices import CPU, has_gpu, usable_gpu
 from ..loader.batches import collate
 from ..loader.windows import Window, cut_windows
+from ..process_state import restoring_process_state
 from ..runs import Run, RunRecord, load_run
 from .scoring import SCORE_COLUMNS, Scorer, clips_to_score, score_columns, score_videos
 from .settings import PredictSettings
@@ -53,6 +54,7 @@ class _Clips:
     trimmed: list[Window] = field(default_factory=list)
 
 
+@restoring_process_state()
 def predict(
     run: Place | Run,
     videos: Place | Sequence[Place],

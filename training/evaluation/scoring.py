@@ -12,6 +12,7 @@ import torch
 
 from ..loader.batches import Batch
 from ..loader.settings import ClipSettings
+from ..process_state import temporarily
 from ..runs import RunRecord
 from ..simba.device import INPUTS, model_inputs, place_model
 from ..simba.model import Simba, class_probabilities
@@ -71,7 +72,10 @@ class Scorer:
         if new := [position for position, content in enumerate(contents) if content not in self._known]:
             part = batch if len(new) == len(clips) else {name: batch[name][new] for name in INPUTS}
             # TF32 would let a score depend on its batch, and cuDNN would tune itself anew for each number of clips.
-            with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+            with (
+                temporarily(torch.backends.cudnn, "benchmark", False),
+                temporarily(torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+            ):
                 outputs = self._model(*model_inputs(part, self._device))
             arrays = class_probabilities(outputs.fused.cpu()).numpy(), outputs.embedding.cpu().numpy()
             for position, probabilities, embedding in zip(new, *arrays, strict=True):

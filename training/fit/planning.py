@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 
 from ...core.digests import digest_of
 from ...core.errors import AvshardsError
@@ -78,9 +77,7 @@ class Plan:
             val=self.exposures[1],
             videos_digest=self.digest,
         )
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(self.settings.seed)
-            model = record.new_model()
+        model = record.new_model()
         # Missing weights are found before the statistics, which read thousands of samples.
         load_starting_weights(model.video, self.settings.starting_weights)
         mean, deviation = self.train.mel_statistics()

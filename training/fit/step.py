@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.errors import AvshardsError
+from ..process_state import temporarily
 from ..ranks import Rank
 from ..settings import ComputeSettings, TrainSettings
 from ..simba.device import model_inputs, place_model
@@ -46,6 +47,7 @@ class Stepper:
         )
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)
 
+    @temporarily(torch.backends.cudnn, "benchmark", True)
     def step(self, batch: Mapping[str, Any]) -> Tensor:
         """Learn from this rank's part of a batch. Returns its mean losses [3], without waiting for the device."""
         self._parallel.train()
@@ -57,6 +59,7 @@ class Stepper:
         return losses.detach()
 
     @torch.no_grad()
+    @temporarily(torch.backends.cudnn, "benchmark", True)
     def validate(self, batch: Mapping[str, Any]) -> Tensor:
         """The summed losses [3]. No rank waits for another here, so their numbers of batches may differ."""
         self.model.eval()

@@ -16,6 +16,7 @@ from ...core.settings import Given, differences
 from ...core.storage import Location, Place
 from ...manifests.processing_versions import MIXED_VERSIONS_ADVICE
 from ..loader.settings import ClipSettings
+from ..process_state import restoring_process_state
 from ..ranks import Rank, count_ranks, run_on_ranks, run_on_ray, started_by_launcher
 from ..runs import MODEL_FILE, RUN_FILE, Run, describe_last, load_run, write_record
 from ..settings import SMALL_FRAME_SIZE, ComputeSettings, TrainSettings
@@ -28,6 +29,7 @@ _FOLLOW_S = 5
 logger = logging.getLogger(__name__)
 
 
+@restoring_process_state()
 def train(
     cache: Place | Sequence[Place],
     out: Place,

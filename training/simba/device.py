@@ -9,20 +9,22 @@ from torch import Tensor
 from ...core.memory import keep_all_freed_memory
 from .model import Simba
 
+# The entries of a batch that `Simba.forward` takes, in its order.
 INPUTS = ("video", "frame_mask", "mel", "mel_mask")
 
 
 def place_model(model: Simba, device: torch.device) -> Simba:
+    """Move `model` to `device` in place, with the memory layout in which its convolutions run fastest."""
     model.to(device)
     model.video.to(memory_format=torch.channels_last_3d)
-    if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True
-    elif model.size == "full":
+    if device.type != "cuda" and model.size == "full":
         keep_all_freed_memory()  # a step frees gigabytes of activations
     return model
 
 
 def model_inputs(batch: Mapping[str, Any], device: torch.device) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
-    """The arguments of `Simba.forward`. Whether a frame is padded is decided here, so that a GPU need not wait."""
+    """Copy the arguments of `Simba.forward` to `device`, without waiting for it."""
     video, frame_mask, mel, mel_mask = (batch[name].to(device, non_blocking=True) for name in INPUTS)
-    return video, None if batch["frame_mask"].all() else frame_mask, mel, mel_mask
+    # The host's copy of the mask is asked, since reading a GPU's would make the host wait.
+    is_any_frame_padded = not batch["frame_mask"].all()
+    return video, frame_mask if is_any_frame_padded else None, mel, mel_mask
