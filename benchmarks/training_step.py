@@ -16,6 +16,7 @@ import torchvision
 from torch import Tensor, nn
 
 from avshards.cli.terminal import print_table
+from avshards.core.memory import claim_process
 from avshards.training import ComputeSettings, Simba, TrainSettings
 from avshards.training.devices import CPU, describe_device
 from avshards.training.fit.step import Stepper
@@ -162,6 +163,7 @@ def main() -> None:
     parser.add_argument("--side", type=int, default=224)
     parser.add_argument("--also", nargs="*", default=[], choices=WAYS, help="ways to try beside plain and default")
     options = parser.parse_args()
+    claim_process()  # as `avshards train` does
     figures = compare(CPU, ["plain", "default", *options.also], batch_size=options.batch_size, side=options.side)
     results.save(
         "training_step", {"device": f"CPU, {torch.get_num_threads()} threads", **vars(options), "ways": figures}

@@ -1,6 +1,11 @@
-"""A run's folder. It holds JSON and safetensors alone, so that loading one executes no code."""
+"""A run's folder: its record, its history and its model.
+
+It holds JSON and safetensors alone, so that loading one executes no code. docs/training.md describes the format.
+"""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -17,15 +22,21 @@ from .loader.settings import ClipSettings
 from .settings import TrainSettings
 from .simba.model import Simba
 
+# A run of a higher format is refused.
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 MODEL_FILE = "model.safetensors"
 HISTORY_FILE = "history.json"
 DEVICES_FILE = "devices.json"
 
+# What reading raises on a file that is not JSON, or whose JSON has another shape.
+_SIGNS_OF_DAMAGE = (ValueError, KeyError, TypeError)
+
 
 @dataclass(frozen=True)
 class TrainedCache:
+    """A cache that a run was trained on, and the split that it had then."""
+
     location: str
     split_fingerprint: str
     split_policy: str | None
@@ -33,6 +44,8 @@ class TrainedCache:
 
 @dataclass(frozen=True, kw_only=True)
 class RunRecord:
+    """What is fixed when a run starts. It is stored as run.json."""
+
     format_version: int = FORMAT_VERSION
     settings: TrainSettings
     clips: ClipSettings
@@ -40,16 +53,17 @@ class RunRecord:
     largest_source_px: int  # the longest side among that cache's videos
     caches: list[TrainedCache]
     audio: AudioFormat
-    mel_mean: float
+    mel_mean: float  # with the deviation, it normalises the model's log-mels
     mel_deviation: float
     classes: list[str]  # real, then each manipulation in the training split
     left_out: dict[str, int]  # of the training split, by reason
-    libraries: dict[str, str]
-    train: Exposure
+    libraries: dict[str, str]  # their versions, by name
+    train: Exposure  # the people and files in the training split
     val: Exposure
-    videos_digest: str  # of the labels and stored samples of both
+    videos_digest: str  # of the labels and stored samples of both splits
 
     def new_model(self) -> Simba:
+        """Build the run's model with random weights, drawn from its seed. torch's generator is left as it was."""
         classes = len(self.classes) if self.settings.variant == "multiclass" else None
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(self.settings.seed)
@@ -58,17 +72,21 @@ class RunRecord:
 
 @dataclass(frozen=True)
 class Epoch:
+    """A finished epoch, as history.json lists it. Each loss is the sum of the three heads' means."""
+
     number: int  # from 1
     steps: int  # since the run began
     train_loss: float
     val_loss: float
     learning_rate: float
-    seconds: float
-    data_wait_s: float
+    seconds: float  # of training, without validation and checkpoints
+    data_wait_s: float  # the part of them in which the leader's device had no batch
 
 
 @dataclass(frozen=True)
 class Run:
+    """A training run, finished or not, as it stood when it was loaded."""
+
     location: Location
     record: RunRecord
     history: list[Epoch]
@@ -80,15 +98,24 @@ class Run:
 
     @property
     def finished(self) -> bool:
+        """Whether the run has stopped early, or has reached its number of epochs."""
         return is_finished(self.history, self.record.settings)
 
     @property
     def data_wait_share(self) -> float:
-        return sum(epoch.data_wait_s for epoch in self.history) / sum(epoch.seconds for epoch in self.history)
+        """The share of the training time that was spent waiting for batches, from 0 to 1."""
+        waited_s = sum(epoch.data_wait_s for epoch in self.history)
+        total_s = sum(epoch.seconds for epoch in self.history)
+        return waited_s / total_s
 
     def load_model(self) -> Simba:
-        """The weights of the best epoch, on the CPU and ready to score."""
-        model, file = self.record.new_model(), self.location / MODEL_FILE
+        """Load the model of the best epoch, on the CPU and ready to score.
+
+        Raises:
+            AvshardsError: No epoch has finished yet, or the file of weights is damaged.
+        """
+        model = self.record.new_model()
+        file = self.location / MODEL_FILE
         try:
             model.load_state_dict(safetensors.torch.load(file.read_bytes()))
         except FileNotFoundError:
@@ -99,75 +126,107 @@ class Run:
 
 
 def best_epoch(history: list[Epoch]) -> Epoch:
+    """The first epoch with the lowest validation loss."""
     return min(history, key=lambda epoch: epoch.val_loss)
 
 
 def describe_last(history: list[Epoch]) -> str:
+    """Word the last epoch of `history` as one line of progress."""
     epoch = history[-1]
+    mark = " (best)" if best_epoch(history) is epoch else ""
     return (
-        f"Epoch {epoch.number}: loss {epoch.train_loss:.4f}, validation {epoch.val_loss:.4f}"
-        f"{' (best)' * (best_epoch(history) is epoch)}, {epoch.seconds:.1f} s, "
-        f"{epoch.data_wait_s / epoch.seconds:.0%} of it waiting for data"
+        f"Epoch {epoch.number}: loss {epoch.train_loss:.4f}, validation {epoch.val_loss:.4f}{mark}, "
+        f"{epoch.seconds:.1f} s, {epoch.data_wait_s / epoch.seconds:.0%} of it waiting for data"
     )
 
 
 def is_finished(history: list[Epoch], settings: TrainSettings) -> bool:
-    stalled = bool(history) and len(history) - best_epoch(history).number >= settings.stop_patience
-    return stalled or len(history) >= settings.epochs
+    """Whether training ends after `history`, by early stopping or at its number of epochs."""
+    if not history:
+        return False
+    epochs_since_best = len(history) - best_epoch(history).number
+    return epochs_since_best >= settings.stop_patience or len(history) >= settings.epochs
 
 
 def load_run(run: Place | Run) -> Run:
-    """Open the local or `s3://` folder that `train` wrote."""
+    """Open a run that `train` wrote.
+
+    Args:
+        run: Its folder, local or `s3://`. A `Run` is returned as it is.
+
+    Returns:
+        The run's record and history. Its weights are read by `Run.load_model`.
+
+    Raises:
+        AvshardsError: The folder is not a run, is damaged, or has a newer format.
+    """
     if isinstance(run, Run):
         return run
     location = Location.of(run)
-    file = location / RUN_FILE
     try:
-        stored = json.loads(file.read_bytes())
-        if stored["format_version"] > FORMAT_VERSION:
-            raise AvshardsError(
-                f"{location} has run format {stored['format_version']}, "
-                f"and this avshards reads up to {FORMAT_VERSION}; upgrade it."
-            )
-        record = RunRecord(**stored | _nested(stored))
-        file = location / HISTORY_FILE
-        history = [Epoch(**epoch) for epoch in json.loads(file.read_bytes())] if file.exists() else []
+        return Run(location, _read_record(location), _read_history(location))
     except (FileNotFoundError, NotADirectoryError):
         raise AvshardsError(
             f"{location} is not a run: it has no {RUN_FILE}. Make one with `avshards train CACHE --out RUN`."
         ) from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise AvshardsError(f"{file} is damaged: {error!r}.") from error
-    return Run(location, record, history)
 
 
 def write_record(run: Location, record: RunRecord) -> None:
-    (run / RUN_FILE).write_bytes(json.dumps(asdict(record), indent=2).encode() + b"\n")
+    _write_json(run / RUN_FILE, asdict(record))
 
 
 def write_history(run: Location, history: list[Epoch]) -> None:
-    (run / HISTORY_FILE).write_bytes(json.dumps([asdict(epoch) for epoch in history], indent=2).encode() + b"\n")
+    _write_json(run / HISTORY_FILE, [asdict(epoch) for epoch in history])
 
 
 def record_device(run: Location, device: str, *, steps_done: int) -> None:
-    """Note what trains the run from here on. It replaces the notes on steps that a kill has undone."""
+    """Note what trains the run after `steps_done` steps. It replaces the notes on steps that a kill has undone."""
     file = run / DEVICES_FILE
     try:
         earlier = json.loads(file.read_bytes()) if file.exists() else []
         starts = [start for start in earlier if start["first_step"] <= steps_done]
-    except (ValueError, KeyError, TypeError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise AvshardsError(f"{file} is damaged; restore or delete it, as nothing else depends on it.") from error
     starts.append({"first_step": steps_done + 1, "device": device})
-    file.write_bytes(json.dumps(starts, indent=2).encode() + b"\n")
+    _write_json(file, starts)
 
 
-def _nested(stored: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "settings": settings_from(TrainSettings, stored["settings"]),
-        "clips": settings_from(ClipSettings, stored["clips"]),
-        "preprocessing": settings_from(PreprocessSettings, stored["preprocessing"]),
-        "caches": [TrainedCache(**cache) for cache in stored["caches"]],
-        "audio": AudioFormat(**stored["audio"]),
-        "train": Exposure(**stored["train"]),
-        "val": Exposure(**stored["val"]),
-    }
+def _read_record(run: Location) -> RunRecord:
+    file = run / RUN_FILE
+    with _reporting_damage(file):
+        stored = json.loads(file.read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise AvshardsError(
+                f"{run} has run format {stored['format_version']}, "
+                f"and this avshards reads up to {FORMAT_VERSION}; upgrade it."
+            )
+        nested: dict[str, Any] = {
+            "settings": settings_from(TrainSettings, stored["settings"]),
+            "clips": settings_from(ClipSettings, stored["clips"]),
+            "preprocessing": settings_from(PreprocessSettings, stored["preprocessing"]),
+            "caches": [TrainedCache(**cache) for cache in stored["caches"]],
+            "audio": AudioFormat(**stored["audio"]),
+            "train": Exposure(**stored["train"]),
+            "val": Exposure(**stored["val"]),
+        }
+        return RunRecord(**(stored | nested))
+
+
+def _read_history(run: Location) -> list[Epoch]:
+    file = run / HISTORY_FILE
+    if not file.exists():
+        return []
+    with _reporting_damage(file):
+        return [Epoch(**epoch) for epoch in json.loads(file.read_bytes())]
+
+
+@contextmanager
+def _reporting_damage(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except _SIGNS_OF_DAMAGE as error:
+        raise AvshardsError(f"{file} is damaged: {error!r}.") from error
+
+
+def _write_json(file: Location, value: object) -> None:
+    file.write_bytes(json.dumps(value, indent=2).encode() + b"\n")

@@ -1,4 +1,4 @@
-"""What is trained and how, which a run keeps for life; and on what it runs, which may change at each start."""
+"""The settings of training: the recipe, which a run keeps for life, and the hardware, which may change."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,11 +6,16 @@ from typing import Literal
 from ..core.errors import AvshardsError
 from ..core.settings import check_settings, setting
 
+# The side in pixels of the frames that the small size trains on, unless `frame_size` is given.
 SMALL_FRAME_SIZE = 32
+# On Ray, a rank on a GPU reserves a core for itself and one for each of these, unless `workers` is given.
+_GPU_LOADER_WORKERS_ON_RAY = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
+    """What is trained, on which videos and how. The defaults are the paper's recipe."""
+
     variant: Literal["binary", "multiclass"] = setting("binary", "What the fused head tells apart.")
     size: Literal["full", "small"] = setting(
         "full", f"small is for CPUs: narrow, shallow, from random weights, on {SMALL_FRAME_SIZE}-pixel frames."
@@ -37,11 +42,16 @@ class TrainSettings:
 
     @property
     def starting_weights(self) -> str:
-        return self.weights or ("kinetics" if self.size == "full" else "none")
+        """`weights`, or else the default of this size."""
+        if self.weights:
+            return self.weights
+        return "kinetics" if self.size == "full" else "none"
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceSettings:
+    """The devices that training or evaluation runs on. Each device gets one process, called a rank."""
+
     gpus: int | None = setting(None, "GPUs to use, a rank on each; 0 is the CPU. By default one, if any.", minimum=0)
     cpu_ranks: int | None = setting(None, "Run this many ranks on the CPU instead.", minimum=1, maximum=256)
     workers: int | None = setting(None, "Loader workers for each rank. By default as the cores allow.", minimum=0)
@@ -53,11 +63,14 @@ class DeviceSettings:
 
     @property
     def asked_ranks(self) -> int | None:
+        """The number of ranks that was given, on GPUs or on the CPU; None where it is left open."""
         return self.gpus or self.cpu_ranks
 
 
 @dataclass(frozen=True, kw_only=True)
 class ComputeSettings(DeviceSettings):
+    """Where and how one start of a training computes. A resumed run may be given others."""
+
     address: str | None = setting(None, "Train on this Ray cluster, with Ray Train: HOST:PORT or auto.")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = setting(
         "auto", "Mixed precision. auto takes the fastest that the device has."
@@ -65,3 +78,10 @@ class ComputeSettings(DeviceSettings):
     compile: bool | None = setting(None, "Compile the video encoder. By default on a GPU.")
     sync_batch_norm: bool = setting(True, "On several ranks, normalise over the whole batch.")
     checkpoint_minutes: float = setting(5, "Time between checkpoints within an epoch; 0 is every step.", minimum=0)
+
+
+def loader_workers_on_ray(settings: DeviceSettings, *, on_gpus: bool) -> int:
+    """The loader workers for which each rank reserves cores on a Ray cluster."""
+    if settings.workers is not None:
+        return settings.workers
+    return _GPU_LOADER_WORKERS_ON_RAY if on_gpus else 0

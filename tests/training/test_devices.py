@@ -61,10 +61,10 @@ def test_without_python_h_a_gpu_trains_eagerly_unless_told_to_compile(monkeypatc
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setenv("CC", "sh")
     monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path))
-    compiles, obstacle = step._compiles(None, GPU)
+    compiles, obstacle = step._choose_compiling(None, GPU)
     assert not compiles and "Python.h is missing" in obstacle
     (tmp_path / "Python.h").touch()
-    assert step._compiles(None, GPU) == (True, None)
+    assert step._choose_compiling(None, GPU) == (True, None)
 
 
 def test_compiling_without_a_compiler_is_refused(labelled_cache, tmp_path, monkeypatch):

@@ -24,7 +24,10 @@ def sync_batch_norm(model: nn.Module) -> None:
 
 
 class SyncedBatchNorm(_BatchNorm):
-    """In training, every rank must call it, each with at least one clip. In evaluation it is ordinary batch norm."""
+    """Batch norm with the statistics of all ranks' clips.
+
+    In training, every rank must call it, each with at least one clip. In evaluation it is ordinary batch norm.
+    """
 
     running_mean: Tensor
     running_var: Tensor
@@ -32,12 +35,14 @@ class SyncedBatchNorm(_BatchNorm):
     momentum: float
 
     def forward(self, features: Tensor) -> Tensor:
+        """Normalise [B, channels, ...]."""
         if not self.training:
             return super().forward(features)
         with torch.no_grad():
             count, mean, variance = _moments_over_ranks(features)
             self.running_mean.lerp_(mean, self.momentum)
-            self.running_var.lerp_(variance * count / (count - 1), self.momentum)
+            unbiased_variance = variance * count / (count - 1)
+            self.running_var.lerp_(unbiased_variance, self.momentum)
             self.num_batches_tracked += 1
             inverse_deviation = torch.rsqrt(variance + self.eps)
         return _Normalise.apply(features, self.weight, self.bias, mean, inverse_deviation, count)
@@ -69,10 +74,12 @@ class _Normalise(torch.autograd.Function):
         bias_gradient = gradient.sum(axes, dtype=torch.float32)
         weight_gradient = (gradient * centred).sum(axes) * inverse_deviation
 
-        sums = torch.stack([bias_gradient, weight_gradient])
-        distributed.all_reduce(sums)
-        through_mean = _per_channel(sums[0] / count, features)
-        through_variance = centred * _per_channel(sums[1] / count * inverse_deviation, features)
+        # Each value also moves the mean and the variance, and through them the result on every rank.
+        totals = torch.stack([bias_gradient, weight_gradient])
+        distributed.all_reduce(totals)
+        total_bias_gradient, total_weight_gradient = totals
+        through_mean = _per_channel(total_bias_gradient / count, features)
+        through_variance = centred * _per_channel(total_weight_gradient / count * inverse_deviation, features)
         gain = _per_channel(weight * inverse_deviation, features)
         features_gradient = (gradient - through_mean - through_variance) * gain
         return features_gradient.to(features.dtype), weight_gradient, bias_gradient, None, None, None
@@ -84,18 +91,21 @@ def _moments_over_ranks(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     own_count = features.numel() // features.shape[1]
     # In float64, since the variance comes back as a small difference of two large numbers.
     own_mean = own_mean.double()
-    sums = own_count * torch.stack([torch.ones_like(own_mean), own_mean, own_variance + own_mean.square()])
-    distributed.all_reduce(sums)
-    count = sums[0]
-    mean = sums[1] / count
-    variance = (sums[2] / count - mean.square()).clamp(min=0)
+    own_mean_square = own_variance + own_mean.square()
+    totals = own_count * torch.stack([torch.ones_like(own_mean), own_mean, own_mean_square])
+    distributed.all_reduce(totals)
+    count, total, total_of_squares = totals
+    mean = total / count
+    variance = (total_of_squares / count - mean.square()).clamp(min=0)
     return count.float(), mean.float(), variance.float()
 
 
 def _pooled_axes(features: Tensor) -> list[int]:
+    """All axes but that of the channels."""
     return [0, *range(2, features.ndim)]
 
 
 def _per_channel(values: Tensor, features: Tensor) -> Tensor:
-    """[channels], shaped to broadcast over `features`."""
-    return values.reshape(-1, *[1] * (features.ndim - 2))
+    """Shape `values` [channels] to broadcast over `features` [B, channels, ...]."""
+    trailing_axes = [1] * (features.ndim - 2)
+    return values.reshape(-1, *trailing_axes)

@@ -9,11 +9,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.arrays import equals, is_in
 from ...core.digests import digest_of
 from ...core.errors import AvshardsError
 from ...core.storage import Location, Place
 from ...manifests.processing_versions import describe_mixture
 from ...manifests.protocols import REAL, manipulations, select
+from ...manifests.schema import Split, Status
 from ...manifests.seen import Exposure
 from ...manifests.splits.record import split_fingerprint, split_policy
 from ...pipeline.shards.cache import Cache, open_cache
@@ -24,7 +26,8 @@ from ..settings import TrainSettings
 from ..simba.kinetics import load_starting_weights
 from ..simba.model import Simba
 
-_LEARNT_FROM = [
+# The columns that decide what a model learns from a video. A run is not resumed once any of them has changed.
+_DIGESTED_COLUMNS = [
     "key",
     "label",
     "method",
@@ -36,9 +39,26 @@ _LEARNT_FROM = [
 ]
 
 
-class Plan:
+class RunPlan:
+    """The videos that some settings select from some caches. It starts a new run, or is compared with a stored one.
+
+    Attributes:
+        caches: Each cache's place and split, as a run records them.
+        preprocessing: The settings of the first cache.
+        train_loader: The loader of the train split, at the start of its first epoch.
+        train_exposure: The people and files in the train split.
+        val_exposure: Those in the val split.
+        videos_digest: A digest of the labels and stored samples of both splits.
+        mixed_versions: A sentence on it, where the videos were processed by different versions.
+    """
+
     def __init__(self, locations: Sequence[Location], settings: TrainSettings, clips: ClipSettings) -> None:
-        self.settings, self.clips = settings, clips
+        """
+        Raises:
+            AvshardsError: A cache is unfinished, or the splits lack the videos that training needs.
+        """
+        self.settings = settings
+        self.clips = clips
         self._opened = [open_cache(location) for location in locations]
         for cache in self._opened:
             _refuse_unfinished(cache, settings.where)
@@ -46,78 +66,113 @@ class Plan:
             TrainedCache(str(cache.location), split_fingerprint(cache.manifest), split_policy(cache.manifest))
             for cache in self._opened
         ]
-        self.train, val = open_loaders(locations, settings, clips)
-        labels = set(self.train.rows["label"].drop_null().to_pylist())
-        if len(labels) < 2:
-            found = f"only {labels.pop()}" if labels else "no labelled"
-            raise AvshardsError(
-                f"The train split has {found} videos under the protocol {settings.protocol}; it needs real and fake."
-            )
-        self.exposures = self._exposure(self.train), self._exposure(val)
         self.preprocessing = self._opened[0].settings
-        self.mixture = describe_mixture(self.train.rows, val.rows)
-        self.digest = digest_of(*(loader.rows.select(_LEARNT_FROM) for loader in (self.train, val)))
+
+        train, val = open_loaders(locations, settings, clips)
+        _refuse_single_label(train.rows, settings.protocol)
+        self.train_loader = train
+        self.train_exposure = self._exposure_of(train)
+        self.val_exposure = self._exposure_of(val)
+        self.videos_digest = digest_of(train.rows.select(_DIGESTED_COLUMNS), val.rows.select(_DIGESTED_COLUMNS))
+        self.mixed_versions = describe_mixture(train.rows, val.rows)
 
     def start(self) -> tuple[Simba, RunRecord]:
-        """The untrained model and its record."""
-        manifest = self._opened[0].manifest
+        """Make the untrained model and the record of a new run.
+
+        Raises:
+            AvshardsError: The starting weights cannot be loaded.
+        """
         record = RunRecord(
             settings=self.settings,
             clips=self.clips,
             preprocessing=self.preprocessing,
-            largest_source_px=max(pc.max(manifest[side]).as_py() or 0 for side in ("width", "height")),
+            largest_source_px=_longest_side_px(self._opened[0].manifest),
             caches=self.caches,
-            audio=self.train.audio,
+            audio=self.train_loader.audio,
             mel_mean=0,
             mel_deviation=1,
-            classes=[REAL, *sorted({name for name in manipulations(self.train.rows) if name and name != REAL})],
-            left_out=self.train.left_out,
+            classes=_classes_in(self.train_loader.rows),
+            left_out=self.train_loader.left_out,
             libraries={name: version(name) for name in ("avshards", "torch")},
-            train=self.exposures[0],
-            val=self.exposures[1],
-            videos_digest=self.digest,
+            train=self.train_exposure,
+            val=self.val_exposure,
+            videos_digest=self.videos_digest,
         )
         model = record.new_model()
-        # Missing weights are found before the statistics, which read thousands of samples.
         load_starting_weights(model.video, self.settings.starting_weights)
-        mean, deviation = self.train.mel_statistics()
+        # The statistics read thousands of samples, so they come last, and missing weights are reported at once.
+        mean, deviation = self.train_loader.mel_statistics()
         return model, dataclasses.replace(record, mel_mean=mean, mel_deviation=deviation)
 
-    def _exposure(self, loader: ClipLoader) -> Exposure:
-        # Each table keeps its own manifest's metadata, which says whose "12" an identity is.
-        return Exposure.of(
-            [
-                loader.rows.filter(pa.array(loader.cache_numbers == number)).replace_schema_metadata(
-                    cache.manifest.schema.metadata
-                )
-                for number, cache in enumerate(self._opened)
-            ]
-        )
+    def _exposure_of(self, loader: ClipLoader) -> Exposure:
+        tables = []
+        for number, cache in enumerate(self._opened):
+            rows = loader.rows.filter(pa.array(loader.cache_numbers == number))
+            # Each table keeps its own manifest's metadata, which says whose "12" an identity is.
+            tables.append(rows.replace_schema_metadata(cache.manifest.schema.metadata))
+        return Exposure.of(tables)
 
 
 def open_loaders(
-    caches: Sequence[Place], settings: TrainSettings, clips: ClipSettings, **delivery: Any
+    caches: Sequence[Place], settings: TrainSettings, clips: ClipSettings, **loader_options: Any
 ) -> tuple[ClipLoader, ClipLoader]:
-    """For the train and the val split. `delivery` holds further arguments of `clip_loader`."""
-    load = functools.partial(
-        clip_loader, caches, protocol=settings.protocol, where=settings.where, seed=settings.seed, settings=clips
+    """Open the loaders of the train and the val split. `loader_options` are further arguments of `clip_loader`.
+
+    Raises:
+        AvshardsError: A split has no video that training can use.
+    """
+    open_loader = functools.partial(
+        clip_loader,
+        caches,
+        protocol=settings.protocol,
+        where=settings.where,
+        seed=settings.seed,
+        settings=clips,
+        **loader_options,
     )
-    train = load(split="train", drop_last=True, **delivery)
-    delivery["audio"] = train.audio
-    val = load(split="val", **delivery)
-    # A label that may be wrong for the main face must not decide when to stop, either.
-    trusted = "label IS NOT NULL" + " AND num_tracks = 1" * (not clips.keep_several_faces)
-    if not (count := len(select(val.rows, where=trusted))):
+    train = open_loader(split=Split.TRAIN.value, drop_last=True)
+    val = open_loader(split=Split.VAL.value, audio=train.audio)
+
+    # Training leaves out a label that may be wrong for the main face. It must not decide when to stop, either.
+    is_trusted = "label IS NOT NULL"
+    if not clips.keep_several_faces:
+        is_trusted += " AND num_tracks = 1"
+    num_trusted = len(select(val.rows, where=is_trusted))
+    if not num_trusted:
         raise AvshardsError("The val split has no labelled video with one face, and training needs some to stop by.")
-    if count < len(val.rows):
-        val = load(split="val", where=f"({settings.where or 'true'}\n) AND {trusted}", **delivery)
+    if num_trusted < len(val.rows):
+        # The line break ends any SQL comment in the user's condition.
+        where = f"({settings.where or 'true'}\n) AND {is_trusted}"
+        val = open_loader(split=Split.VAL.value, audio=train.audio, where=where)
     return train, val
 
 
 def _refuse_unfinished(cache: Cache, where: str | None) -> None:
-    needed = pc.field("split").is_null() | pc.field("split").isin(["train", "val"])
-    if count := len(select(cache.manifest, where=where).filter(needed & (pc.field("status") == "pending"))):
+    rows = select(cache.manifest, where=where)
+    has_no_split = rows["split"].is_null().to_numpy()
+    may_be_needed = has_no_split | is_in(rows["split"], [Split.TRAIN, Split.VAL])
+    num_pending = (may_be_needed & equals(rows["status"], Status.PENDING)).sum()
+    if num_pending:
         raise AvshardsError(
-            f"{cache.location} is unfinished: {count} videos are pending. Run `avshards preprocess` again, "
+            f"{cache.location} is unfinished: {num_pending} videos are pending. Run `avshards preprocess` again, "
             "or train on the rest with --where \"status = 'ok'\"."
         )
+
+
+def _refuse_single_label(rows: pa.Table, protocol: str) -> None:
+    labels = set(rows["label"].drop_null().to_pylist())
+    if len(labels) < 2:
+        found = f"only {labels.pop()}" if labels else "no labelled"
+        raise AvshardsError(
+            f"The train split has {found} videos under the protocol {protocol}; it needs real and fake."
+        )
+
+
+def _classes_in(rows: pa.Table) -> list[str]:
+    """The real class, and then each manipulation among `rows`."""
+    fake_classes = {name for name in manipulations(rows) if name and name != REAL}
+    return [REAL, *sorted(fake_classes)]
+
+
+def _longest_side_px(manifest: pa.Table) -> int:
+    return max(pc.max(manifest[side]).as_py() or 0 for side in ("width", "height"))
