@@ -102,7 +102,7 @@ class Scorer:
         return scored
 
     def _run_model(self, batch: Mapping[str, Any]) -> list[_ClipOutput]:
-        cudnn = torch.backends.cudnn
+        cudnn: Any = torch.backends.cudnn  # its type hints lack `conv`
         with (
             torch.no_grad(),
             temporarily(cudnn, "benchmark", False),  # or cuDNN would tune itself anew for each number of clips
