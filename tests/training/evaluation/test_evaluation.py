@@ -137,10 +137,10 @@ def test_a_protocol_whose_manipulation_was_trained_on_is_a_leak(trained_run):
 
 
 def test_scoring_turns_off_tf32_for_itself_alone(trained_run, labelled_cache, monkeypatch):
-    allowed, forward, cudnn = [], Simba.forward, torch.backends.cudnn
-    monkeypatch.setattr(Simba, "forward", lambda *inputs: allowed.append(cudnn.allow_tf32) or forward(*inputs))
+    used, forward, conv = [], Simba.forward, torch.backends.cudnn.conv
+    monkeypatch.setattr(Simba, "forward", lambda *inputs: used.append(conv.fp32_precision) or forward(*inputs))
     scores_of(trained_run, labelled_cache)
-    assert allowed == [False] and cudnn.allow_tf32
+    assert used == ["ieee"] and conv.fp32_precision == "tf32" and torch.backends.cudnn.allow_tf32
 
 
 def test_a_changed_split_never_puts_training_people_in_the_test(labelled_cache, tmp_path):
