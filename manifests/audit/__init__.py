@@ -1,1 +1,1 @@
-"""Leaks, shortcuts and losses, found from the manifest alone."""
+"""The audit: leaks, shortcuts, attrition and balance, found from the manifest alone. Start at `report.py`."""

@@ -5,20 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...core.arrays import NONE, encode, is_true
+from ...core.arrays import NONE, encode, equals
 from ...core.text import counted
-from ..protocols import Protocol, belongs
+from ..protocols import FAKE, REAL, Protocol, belongs
 from ..schema import SPLITS
-from ..splits.people_matrix import shown_in, split_codes
+from ..splits.people_matrix import shown_in
 from .attrition import has_failed
-from .findings import EXAMPLES, Finding
+from .findings import MAX_EXAMPLES, Finding
 
 
 @dataclass(frozen=True)
 class Balance:
-    """Failed videos do not count."""
+    """The videos and people in one split of one protocol. Failed videos do not count."""
 
     protocol: str
     split: str
@@ -28,31 +27,62 @@ class Balance:
 
 
 def find_balance(manifest: pa.Table, protocols: list[Protocol]) -> list[Balance]:
-    labels, people = split_codes(manifest["split"]), encode(shown_in(manifest))[0]
-    real, fake = (is_true(pc.equal(manifest["label"], label)) for label in ("real", "fake"))
-    usable, balance = ~has_failed(manifest), []
-    for protocol in protocols:
-        # With a single method, holding it out leaves nothing to train on, which is no fault of the split.
-        if protocol.kind == "standard" or (protocol.held_out and protocol.trained_on):
-            kept = usable & belongs(manifest, protocol)
-            for number, split in enumerate(SPLITS):
-                rows = kept & (labels == number)
-                shown = int(np.count_nonzero(np.bincount(people[rows & (people != NONE)])))
-                balance.append(Balance(protocol.name, split, int(real[rows].sum()), int(fake[rows].sum()), shown))
+    """Count train, val and test under the standard protocol, and under each that can be trained with a hold-out."""
+    is_usable = ~has_failed(manifest)
+    is_real = equals(manifest["label"], REAL)
+    is_fake = equals(manifest["label"], FAKE)
+    is_in_split = {split: equals(manifest["split"], split) for split in SPLITS}
+    person_codes, _ = encode(shown_in(manifest))
+
+    balance = []
+    for protocol in filter(_is_worth_counting, protocols):
+        is_in_protocol = is_usable & belongs(manifest, protocol)
+        for split in SPLITS:
+            is_counted = is_in_protocol & is_in_split[split]
+            balance.append(
+                Balance(
+                    protocol=protocol.name,
+                    split=split,
+                    real=int(is_real[is_counted].sum()),
+                    fake=int(is_fake[is_counted].sum()),
+                    people=_count_people(person_codes[is_counted]),
+                )
+            )
     return balance
 
 
 def balance_findings(balance: list[Balance]) -> Iterator[Finding]:
-    gaps = [
-        f"{row.split} of {row.protocol} has no {'fake ' if row.real else 'real ' if row.fake else 'labelled '}videos"
-        for row in balance
-        if not (row.real and row.fake)
-    ]
-    if gaps:
-        yield Finding(
-            "warning",
-            "balance",
-            f"Training and AUC need both labels, and one is absent from {counted(len(gaps), 'split')}: {gaps[0]}.",
-            "Add videos, or try another `--seed` or `--shares` with `avshards split`.",
-            gaps[1 : 1 + EXAMPLES],
-        )
+    """One warning for all the splits that lack real or fake videos, if any does."""
+    gaps = [_describe_gap(entry) for entry in balance if entry.real == 0 or entry.fake == 0]
+    if not gaps:
+        return
+    first, *others = gaps
+    yield Finding(
+        "warning",
+        "balance",
+        f"Training and AUC need both labels, and one is absent from {counted(len(gaps), 'split')}: {first}.",
+        "Add videos, or try another `--seed` or `--shares` with `avshards split`.",
+        others[:MAX_EXAMPLES],
+    )
+
+
+def _is_worth_counting(protocol: Protocol) -> bool:
+    if protocol.kind == "standard":
+        return True
+    # With a single method, holding it out leaves nothing to train on, which is no fault of the split.
+    return bool(protocol.held_out and protocol.trained_on)
+
+
+def _count_people(person_codes: np.ndarray) -> int:
+    videos_per_person = np.bincount(person_codes[person_codes != NONE])
+    return int(np.count_nonzero(videos_per_person))
+
+
+def _describe_gap(entry: Balance) -> str:
+    if entry.real:
+        absent = "fake"
+    elif entry.fake:
+        absent = "real"
+    else:
+        absent = "labelled"
+    return f"{entry.split} of {entry.protocol} has no {absent} videos"

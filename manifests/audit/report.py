@@ -1,33 +1,43 @@
-"""The whole audit of a manifest."""
+"""The whole audit of a manifest: every check in turn, what could not be checked, and the verdict."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...core.arrays import is_true
+from ...core.arrays import equals, is_in
 from ...core.text import counted
 from ..processing_versions import MIXED_VERSIONS_ADVICE, describe_mixture
 from ..protocols import list_protocols
-from ..schema import SPLITS, upgraded
+from ..schema import SPLITS, Status, upgraded
 from ..splits.describe import awaiting_split
 from ..splits.leaks import Leak
 from ..splits.record import split_fingerprint, split_policy
-from .attrition import Loss, find_losses, loss_findings
+from .attrition import Attrition, attrition_findings, find_attrition
 from .auc_test import clusters_of
 from .balance import Balance, balance_findings, find_balance
 from .baseline import Baseline, baseline_finding, fit_baseline
 from .features import read_features
 from .findings import Finding
-from .leaks import held_out_techniques, leak_finding, leaks_between, leaks_within, unknown_people
-from .shortcuts import MAX_MANIPULATIONS, Shortcut, find_shortcuts, shortcut_findings
+from .leaks import (
+    NOBODY_NAMED,
+    held_out_technique_findings,
+    leak_finding,
+    leaks_between,
+    leaks_within,
+    unknown_people_findings,
+)
+from .shortcuts import MAX_MANIPULATIONS, Shortcut, ShortcutSearch, find_shortcuts
 
+# An AUC this high is mentioned even where it is not significant, since with few people a perfect shortcut is not.
 _SUSPICIOUS_AUC = 0.9
 
 
 @dataclass(frozen=True)
 class Audit:
+    """Everything that an audit found. The fields are the keys of `avshards audit --json`."""
+
     verdict: str
     videos: int
     processed: int
@@ -38,98 +48,143 @@ class Audit:
     leaks: list[Leak]
     shortcuts: list[Shortcut]
     baseline: Baseline | None
-    losses: list[Loss]
+    losses: list[Attrition]
     balance: list[Balance]
 
 
 def audit_manifest(manifest: pa.Table, *, against: pa.Table | None = None, with_baseline: bool = True) -> Audit:
-    """Can a score on these videos be trusted? `against` is a second cache's manifest, to find what the two share."""
+    """Check whether a score on these videos can be trusted.
+
+    Args:
+        manifest: A cache's manifest, at any stage. Checks that need a split or decoded videos are skipped without.
+        against: A second cache's manifest, to find the people and files that the two share.
+        with_baseline: Whether to fit the model of trivial features, whose score a detector has to beat.
+
+    Returns:
+        The verdict, the findings, and the figures behind them.
+    """
     manifest = upgraded(manifest)
-    is_split = bool(is_true(pc.is_in(manifest["split"], pa.array(SPLITS))).any())
-    processed = int(is_true(pc.equal(manifest["status"], "ok")).sum())
-    clusters, features = clusters_of(manifest), read_features(manifest)
+    is_split = bool(is_in(manifest["split"], SPLITS).any())
+    num_processed = _count_with_status(manifest, Status.OK)
+    clusters = clusters_of(manifest)
+    features = read_features(manifest)
     protocols = list_protocols(manifest)
 
     leaks = leaks_within(manifest) if is_split else []
-    leaks += [] if against is None else leaks_between(manifest, against)
-    shortcuts = find_shortcuts(manifest, features, clusters)
+    if against is not None:
+        leaks.extend(leaks_between(manifest, against))
+    search = find_shortcuts(manifest, features, clusters)
     baseline = fit_baseline(manifest, features, clusters) if with_baseline else None
-    losses = find_losses(manifest, clusters)
+    attrition = find_attrition(manifest, clusters)
     balance = find_balance(manifest, protocols) if is_split else []
-    flagged = list(shortcut_findings(shortcuts))
+
     findings = [
         *map(leak_finding, leaks),
-        *(flagged or ([baseline_finding(baseline)] if baseline and baseline.flagged else [])),
-        *_mixed_versions(manifest),
-        *loss_findings(losses),
-        *unknown_people(manifest),
-        *held_out_techniques(manifest, protocols),
+        *_shortcut_findings(search, baseline),
+        *_mixed_version_findings(manifest),
+        *attrition_findings(attrition),
+        *unknown_people_findings(manifest),
+        *held_out_technique_findings(manifest, protocols),
         *balance_findings(balance),
     ]
-
-    skipped = list(_skipped(manifest, against, is_split, processed, shortcuts))
-    if with_baseline and processed and is_split and baseline is None:
+    skipped = [
+        *_skipped_leak_checks(manifest, against, is_split=is_split),
+        *_skipped_shortcut_checks(manifest, search.shortcuts, num_processed=num_processed),
+    ]
+    expects_baseline = with_baseline and is_split and num_processed > 0
+    if expects_baseline and baseline is None:
         skipped.append("The score to beat: train and test each need processed real and fake videos.")
+
+    checked_anything = is_split or against is not None or bool(search.shortcuts)
     return Audit(
-        verdict=_verdict(
-            findings, is_complete=not skipped, is_begun=is_split or bool(shortcuts) or against is not None
-        ),
+        verdict=_verdict(findings, checked_anything=checked_anything, skipped_anything=bool(skipped)),
         videos=len(manifest),
-        processed=processed,
+        processed=num_processed,
         split_policy=split_policy(manifest) if is_split else None,
         split_fingerprint=split_fingerprint(manifest) if is_split else None,
         findings=findings,
         skipped=skipped,
         leaks=leaks,
-        shortcuts=shortcuts,
+        shortcuts=search.shortcuts,
         baseline=baseline,
-        losses=losses,
+        losses=attrition,
         balance=balance,
     )
 
 
-def _mixed_versions(manifest: pa.Table) -> Iterator[Finding]:
-    if mixture := describe_mixture(manifest):
+def _count_with_status(manifest: pa.Table, status: Status) -> int:
+    return int(equals(manifest["status"], status).sum())
+
+
+def _shortcut_findings(search: ShortcutSearch, baseline: Baseline | None) -> list[Finding]:
+    """The features that are shortcuts alone. A high baseline is news only where none is."""
+    if search.findings:
+        return search.findings
+    if baseline is not None and baseline.flagged:
+        return [baseline_finding(baseline)]
+    return []
+
+
+def _mixed_version_findings(manifest: pa.Table) -> Iterator[Finding]:
+    mixture = describe_mixture(manifest)
+    if mixture:
         yield Finding("warning", "mixed_versions", mixture, MIXED_VERSIONS_ADVICE)
 
 
-def _verdict(findings: list[Finding], *, is_complete: bool, is_begun: bool) -> str:
-    leaks = sum(finding.severity == "leak" for finding in findings)
-    shortcuts = sum(finding.severity == "shortcut" for finding in findings)
-    if leaks:
-        also = f" and {counted(shortcuts, 'shortcut')}" if shortcuts else ""
-        return f"A score on this data cannot be trusted: it has {counted(leaks, 'leak')}{also}."
-    if shortcuts:
-        return f"A score on this data may overstate detection: it has {counted(shortcuts, 'shortcut')}."
-    if not is_begun:
-        return "Neither leaks nor shortcuts could be checked yet."
-    if not is_complete or any(finding.kind == "nobody_named" for finding in findings):
-        return "No leak or shortcut was found, but not everything could be checked."
-    return "No leak or shortcut was found."
-
-
-def _skipped(
-    manifest: pa.Table, against: pa.Table | None, is_split: bool, processed: int, shortcuts: list[Shortcut]
-) -> Iterator[str]:
+def _skipped_leak_checks(manifest: pa.Table, against: pa.Table | None, *, is_split: bool) -> Iterator[str]:
     if not is_split:
         yield "Leaks, balance and the score to beat: there is no split yet. Run `avshards split`."
-    if against is not None and any(table["identity"].null_count == len(table) for table in (manifest, against)):
-        yield "People shared with the second cache: one of the two names nobody."
-    if against is not None and against["content_hash"].null_count == len(against):
-        yield "Files shared with the second cache: none of its videos is decoded yet."
-    if is_split and (waiting := awaiting_split(manifest)):
-        yield f"Leaks and balance of {counted(waiting, 'video')} without a split."
-    if not processed:
+    if against is not None:
+        if _is_all_null(manifest["identity"]) or _is_all_null(against["identity"]):
+            yield "People shared with the second cache: one of the two names nobody."
+        if _is_all_null(against["content_hash"]):
+            yield "Files shared with the second cache: none of its videos is decoded yet."
+    if is_split:
+        num_waiting = awaiting_split(manifest)
+        if num_waiting:
+            yield f"Leaks and balance of {counted(num_waiting, 'video')} without a split."
+
+
+def _is_all_null(column: pa.ChunkedArray) -> bool:
+    return column.null_count == len(column)
+
+
+def _skipped_shortcut_checks(manifest: pa.Table, shortcuts: list[Shortcut], *, num_processed: int) -> Iterator[str]:
+    if num_processed == 0:
         yield "Measured shortcuts, identical files and failures: no video is decoded yet. Run `avshards preprocess`."
-    elif not shortcuts:
-        yield "Shortcuts: they need processed real and fake videos."
-    if processed and (pending := int(is_true(pc.equal(manifest["status"], "pending")).sum())):
-        yield f"Shortcuts in {counted(pending, 'video')} that `avshards preprocess` has not reached."
-    if unsure := [shortcut for shortcut in shortcuts if shortcut.auc >= _SUSPICIOUS_AUC and not shortcut.flagged]:
-        first = unsure[0]
+    else:
+        if not shortcuts:
+            yield "Shortcuts: they need processed real and fake videos."
+        num_pending = _count_with_status(manifest, Status.PENDING)
+        if num_pending:
+            yield f"Shortcuts in {counted(num_pending, 'video')} that `avshards preprocess` has not reached."
+
+    suspicious = [shortcut for shortcut in shortcuts if shortcut.auc >= _SUSPICIOUS_AUC and not shortcut.flagged]
+    if suspicious:
+        highest = suspicious[0]
         yield (
-            f"Judging {counted(len(unsure), 'high AUC')}, such as {first.auc:.2f} for {first.feature} on "
-            f"{first.manipulation}: there are too few people to rule out chance."
+            f"Judging {counted(len(suspicious), 'high AUC')}, such as {highest.auc:.2f} for {highest.feature} on "
+            f"{highest.manipulation}: there are too few people to rule out chance."
         )
-    if len({shortcut.manipulation for shortcut in shortcuts}) > MAX_MANIPULATIONS:
+
+    compared = {shortcut.manipulation for shortcut in shortcuts}
+    if len(compared) > MAX_MANIPULATIONS:
         yield f"Shortcuts of single manipulations beyond the {MAX_MANIPULATIONS} commonest."
+
+
+def _verdict(findings: list[Finding], *, checked_anything: bool, skipped_anything: bool) -> str:
+    """The audit in one sentence."""
+    count_of = Counter(finding.severity for finding in findings)
+    leaks = counted(count_of["leak"], "leak")
+    shortcuts = counted(count_of["shortcut"], "shortcut")
+    if count_of["leak"] and count_of["shortcut"]:
+        return f"A score on this data cannot be trusted: it has {leaks} and {shortcuts}."
+    if count_of["leak"]:
+        return f"A score on this data cannot be trusted: it has {leaks}."
+    if count_of["shortcut"]:
+        return f"A score on this data may overstate detection: it has {shortcuts}."
+    if not checked_anything:
+        return "Neither leaks nor shortcuts could be checked yet."
+    if skipped_anything or any(finding.kind == NOBODY_NAMED for finding in findings):
+        return "No leak or shortcut was found, but not everything could be checked."
+    return "No leak or shortcut was found."

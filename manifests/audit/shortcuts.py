@@ -1,31 +1,36 @@
-"""How well each trivial feature alone tells fake from real, overall and for each manipulation."""
+"""How well each trivial feature alone tells fake from real, overall and for each manipulation.
 
+Every feature is compared between the real videos and each set of fakes: all of them, and then each manipulation. A
+comparison tries a few rules (`rules.py`). With hundreds of tests some succeed by chance, so each p-value gets
+Bonferroni's correction: it is multiplied by the number of comparisons, and by the number of rules in its own. A feature
+is flagged where one of its rules both matters and is still significant.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...core.arrays import NONE, encode, is_true
-from ...core.text import share
-from ..protocols import REAL, manipulation_array
-from .auc_test import Contrast
-from .features import FEATURES, NO_SOUND, NO_SOUND_ADVICE, Feature
-from .findings import EXAMPLES, Finding
+from ...core.arrays import NONE, encode, equals
+from ..protocols import FAKE, REAL, manipulation_array
+from .auc_test import CHANCE_AUC
+from .features import FEATURE_SPECS, NO_SOUND_ADVICE, Feature
+from .findings import SHORTCUT_FALSE_ALARM_RATE, Finding, example_paths
+from .rules import Comparison, Rule
 
 ALL_FAKES = "all fakes"
-# The chance that any feature is flagged where none tells anything. The baseline and the losses get 1% each.
-FALSE_ALARMS = 0.03
-# In a large dataset everything is significant, so a feature must also reach this AUC,
-MIN_AUC = 0.6
-# or have a value that is this many times as common on one side, which gives away the few videos that have it.
-MIN_RATIO = 10
+# Only this many of the commonest manipulations are compared alone, which bounds the time and the page's width.
 MAX_MANIPULATIONS = 40
+# The most flagged values of a category that fit in its sentence.
+_MAX_VALUES_DESCRIBED = 3
 
 
 @dataclass(frozen=True)
 class Shortcut:
+    """How well one feature tells one set of fakes from the reals. It is reported whether flagged or not."""
+
     feature: str  # the manifest's column
     method: str | None  # None for all fakes together; "fake" for those of unknown method
     manipulation: str  # the method with its audio label
@@ -37,97 +42,130 @@ class Shortcut:
 
 
 @dataclass(frozen=True)
-class _Rule:
-    """One way to read a feature: by its order, or by whether it has one value."""
-
-    auc: float
-    p: float
-    strong: bool
-    how: str
-    telling: np.ndarray  # rows of the manifest
+class ShortcutSearch:
+    shortcuts: list[Shortcut]  # one for each feature and set of fakes: flagged ones first, then by falling AUC
+    findings: list[Finding]  # one for each flagged feature
 
 
-def find_shortcuts(manifest: pa.Table, features: list[Feature], clusters: np.ndarray) -> list[Shortcut]:
-    """One for each feature and manipulation that real and fake videos both have; flagged ones first."""
-    real, tried = is_true(pc.equal(manifest["label"], REAL)), []
-    notable = [feature.notable_levels() for feature in features]
-    for manipulation, method, fakes in _groups(manifest):
-        for feature, levels in zip(features, notable, strict=True):
-            rows = np.flatnonzero((real | fakes) & (feature.levels != NONE))
-            if fakes[rows].any() and real[rows].any():
-                rules = list(_rules(feature, levels, rows, Contrast(fakes[rows], clusters[rows])))
-                tried.append((feature, method, manipulation, rules))
-
-    # Bonferroni's correction: over the comparisons in which the feature varies, and over the rules of each.
-    comparisons, shortcuts = sum(bool(rules) for *_, rules in tried), []
-    for feature, method, manipulation, rules in tried:
-        column, factor = feature.column, comparisons * len(rules)
-        if not rules:
-            shortcuts.append(Shortcut(column, method, manipulation, 0.5, 1.0, False, "the same in every video", []))
-            continue
-        rules.sort(key=lambda rule: -rule.auc)
-        flagged = [rule for rule in rules if rule.strong and rule.p * factor < FALSE_ALARMS]
-        best = (flagged or rules)[0]
-        how = "; ".join(rule.how for rule in flagged[: 1 if feature.ordered else 3] or [best])
-        examples = manifest["path"].take(best.telling).to_pylist() if flagged else []
-        p = min(1.0, best.p * factor)
-        shortcuts.append(Shortcut(column, method, manipulation, best.auc, p, bool(flagged), how, examples))
-    return sorted(shortcuts, key=lambda shortcut: (not shortcut.flagged, -shortcut.auc))
+@dataclass(frozen=True)
+class _FakeSet:
+    manipulation: str
+    method: str | None
+    is_member: np.ndarray  # bool [videos]
 
 
-def shortcut_findings(shortcuts: list[Shortcut]) -> Iterator[Finding]:
-    """One for each flagged feature, which names its manipulations."""
-    for column in dict.fromkeys(shortcut.feature for shortcut in shortcuts if shortcut.flagged):
-        flagged = [shortcut for shortcut in shortcuts if shortcut.flagged and shortcut.feature == column]
-        worst = min(flagged, key=lambda shortcut: shortcut.method is None)
-        others = ", ".join(f"{other.manipulation} {other.auc:.2f}" for other in flagged if other is not worst)
-        title, advice = FEATURES[column]
-        advice = NO_SOUND_ADVICE if worst.how.startswith(NO_SOUND) else advice
-        message = f"{title} ({column}) tells {worst.manipulation} from real with AUC {worst.auc:.2f}: {worst.how}."
-        yield Finding("shortcut", column, message + (f" Also {others}." if others else ""), advice, worst.examples)
+@dataclass(frozen=True)
+class _Tried:
+    """The rules of one comparison. There are none where the feature does not vary."""
+
+    feature: Feature
+    fakes: _FakeSet
+    rules: list[Rule]
 
 
-def _groups(manifest: pa.Table) -> Iterator[tuple[str, str | None, np.ndarray]]:
-    """All fakes, and then the commonest manipulations: the name, the method and the rows of each."""
-    fake = is_true(pc.equal(manifest["label"], "fake"))
-    yield ALL_FAKES, None, fake
-    kinds, names = encode(manipulation_array(manifest), sort=True)
-    present, first, counts = np.unique(kinds[fake], return_index=True, return_counts=True)
-    methods = manifest["method"].take(np.flatnonzero(fake)[first]).to_pylist()
-    if methods != [None]:
-        for n in np.argsort(-counts, kind="stable")[:MAX_MANIPULATIONS]:
-            yield names[present[n]].as_py(), methods[n] or "fake", kinds == present[n]
+@dataclass(frozen=True)
+class _Judged:
+    shortcut: Shortcut
+    advice: str
 
 
-def _rules(feature: Feature, notable: list[int], rows: np.ndarray, contrast: Contrast) -> Iterator[_Rule]:
-    levels, fake = feature.levels[rows], contrast.marked
-    if levels.min() == levels.max():
-        return
-    if feature.ordered:
-        found = contrast.separation(levels)
-        auc, higher = max(found.auc, 1 - found.auc), found.auc > 0.5
-        in_fakes, in_reals = (_amount(feature, feature.values[levels[side]].mean()) for side in (fake, ~fake))
-        how = f"{'higher' if higher else 'lower'} in the fakes, on average {in_fakes} against {in_reals}"
-        extreme = rows[fake][np.argsort(-levels[fake] if higher else levels[fake])[:EXAMPLES]]
-        # With two values there is no rule but the order, so the order also answers for a rare, one-sided value.
-        lopsided = len(feature.values) == 2 and any(_lopsided(levels == level, fake) for level in (0, 1))
-        yield _Rule(auc, found.p, auc >= MIN_AUC or lopsided, how, extreme)
-    for level in notable:
-        has = levels == level
-        if has.any():
-            found, value = contrast.separation(has), feature.values[level]
-            auc = max(found.auc, 1 - found.auc)
-            named = f"exactly {_amount(feature, value)}" if feature.ordered else value
-            how = f"{named} in {share(has[fake].mean())} of the fakes and {share(has[~fake].mean())} of the reals"
-            strong = auc >= MIN_AUC or _lopsided(has, fake) or _lopsided(~has, fake)
-            yield _Rule(auc, found.p, strong, how, rows[has & (fake == (found.auc > 0.5))][:EXAMPLES])
+def find_shortcuts(manifest: pa.Table, features: list[Feature], clusters: np.ndarray) -> ShortcutSearch:
+    """Compare each feature between the real videos and each set of fakes, wherever both sides have it.
+
+    Args:
+        manifest: The videos, of every split.
+        features: As `read_features` gives.
+        clusters: int [videos], as `clusters_of` gives.
+
+    Returns:
+        The figures of every comparison, and the findings among them.
+    """
+    all_tried = list(_try_rules(manifest, features, clusters))
+    num_comparisons = sum(1 for tried in all_tried if tried.rules)
+    all_judged = [_judge(manifest, tried, num_comparisons) for tried in all_tried]
+    all_judged.sort(key=lambda judged: (not judged.shortcut.flagged, -judged.shortcut.auc))
+
+    flagged_by_feature = defaultdict(list)
+    for judged in all_judged:
+        if judged.shortcut.flagged:
+            flagged_by_feature[judged.shortcut.feature].append(judged)
+    return ShortcutSearch(
+        shortcuts=[judged.shortcut for judged in all_judged],
+        findings=[_finding(flagged) for flagged in flagged_by_feature.values()],
+    )
 
 
-def _lopsided(has: np.ndarray, fake: np.ndarray) -> bool:
-    rarer, commoner = sorted([has[fake].mean(), has[~fake].mean()])
-    return bool(commoner > MIN_RATIO * rarer)
+def _fake_sets(manifest: pa.Table) -> Iterator[_FakeSet]:
+    """All fakes together, and then those of each manipulation, the commonest first."""
+    is_fake = equals(manifest["label"], FAKE)
+    yield _FakeSet(ALL_FAKES, None, is_fake)
+
+    codes, names = encode(manipulation_array(manifest), sort=True)
+    fake_rows = np.flatnonzero(is_fake)
+    fake_codes, first_places, counts = np.unique(codes[fake_rows], return_index=True, return_counts=True)
+    methods = manifest["method"].take(fake_rows[first_places]).to_pylist()
+    if methods == [None]:
+        return  # a single manipulation without a name would only repeat "all fakes"
+    for index in np.argsort(-counts, kind="stable")[:MAX_MANIPULATIONS]:
+        code = fake_codes[index]
+        yield _FakeSet(names[code].as_py(), methods[index] or FAKE, codes == code)
 
 
-def _amount(feature: Feature, value: float) -> str:
-    unit = " s" if feature.column.endswith("_s") else ""
-    return (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}") + unit
+def _try_rules(manifest: pa.Table, features: list[Feature], clusters: np.ndarray) -> Iterator[_Tried]:
+    is_real = equals(manifest["label"], REAL)
+    levels_to_try = {feature.column: feature.levels_to_try_alone() for feature in features}
+    for fakes in _fake_sets(manifest):
+        is_compared = is_real | fakes.is_member
+        for feature in features:
+            rows = np.flatnonzero(is_compared & (feature.levels != NONE))
+            is_fake = fakes.is_member[rows]
+            if is_fake.any() and is_real[rows].any():
+                comparison = Comparison(feature, rows, is_fake, clusters[rows])
+                yield _Tried(feature, fakes, comparison.rules(levels_to_try[feature.column]))
+
+
+def _judge(manifest: pa.Table, tried: _Tried, num_comparisons: int) -> _Judged:
+    """Correct a comparison's p-values, and sum it up by its best rule."""
+    feature = tried.feature
+    advice = feature.spec.advice
+    shortcut = Shortcut(
+        feature=feature.column,
+        method=tried.fakes.method,
+        manipulation=tried.fakes.manipulation,
+        auc=CHANCE_AUC,
+        p=1.0,
+        flagged=False,
+        how="the same in every video",
+        examples=[],
+    )
+    if not tried.rules:
+        return _Judged(shortcut, advice)
+
+    correction = num_comparisons * len(tried.rules)
+    by_falling_auc = sorted(tried.rules, key=lambda rule: -rule.auc)
+    flagged = [rule for rule in by_falling_auc if rule.matters and rule.p * correction < SHORTCUT_FALSE_ALARM_RATE]
+    best = flagged[0] if flagged else by_falling_auc[0]
+    shortcut = replace(shortcut, auc=best.auc, p=min(1.0, best.p * correction), how=best.how)
+    if not flagged:
+        return _Judged(shortcut, advice)
+
+    described = [best] if feature.is_quantity else flagged[:_MAX_VALUES_DESCRIBED]
+    how = "; ".join(rule.how for rule in described)
+    shortcut = replace(shortcut, flagged=True, how=how, examples=example_paths(manifest, best.example_rows))
+    return _Judged(shortcut, NO_SOUND_ADVICE if best.is_lack_of_sound else advice)
+
+
+def _finding(flagged: list[_Judged]) -> Finding:
+    """The finding for one feature, from its flagged comparisons by falling AUC."""
+    # A single manipulation says more than "all fakes" does, so the worst of those leads.
+    of_one_manipulation = [judged for judged in flagged if judged.shortcut.method is not None]
+    leading = of_one_manipulation[0] if of_one_manipulation else flagged[0]
+    worst = leading.shortcut
+
+    title = FEATURE_SPECS[worst.feature].title
+    message = f"{title} ({worst.feature}) tells {worst.manipulation} from real with AUC {worst.auc:.2f}: {worst.how}."
+    others = [judged.shortcut for judged in flagged if judged is not leading]
+    if others:
+        listed = ", ".join(f"{other.manipulation} {other.auc:.2f}" for other in others)
+        message += f" Also {listed}."
+    return Finding("shortcut", worst.feature, message, leading.advice, worst.examples)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from avshards.manifests import audit_manifest, compute_split
-from avshards.manifests.audit.auc_test import Contrast, levels_of
+from avshards.manifests.audit.auc_test import AucTest, dense_ranks
 from avshards.manifests.schema import manifest_from_rows, with_columns
 from avshards.manifests.store import CacheRecord, write_manifest, write_record
 from support.casts import video
@@ -42,7 +42,7 @@ def store(folder, manifest):
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(0, 9))))
 def test_the_auc_is_scikit_learns(videos):
     fake, scores, people = map(np.array, zip(*videos, (True, 2, 0), (False, 3, 1), strict=True))
-    found = Contrast(fake, people).separation(levels_of(scores))
+    found = AucTest(fake, people).run(dense_ranks(scores))
     assert found.auc == pytest.approx(roc_auc_score(fake, scores))
     assert 0 <= found.p <= 1
 
