@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict
 
 import pyarrow as pa
 from pyarrow import csv
@@ -16,6 +17,31 @@ from .clips import Clip, write_clip
 from .faces import Person
 
 LIST_FILE = "videos.csv"
+
+# Each dataset's seed owns a block of this many people, so that two toy datasets share nobody.
+_PEOPLE_PER_SEED = 1000
+# Each person owns a block of this many scenes, so that no two people share a wall or their speech.
+_SCENES_PER_PERSON = 1000
+# A take has three real videos, each the original of one fake.
+_SCENES_PER_TAKE = 3
+# A scene uses its seed and the next, which is for its cloned speech.
+_SEEDS_PER_SCENE = 2
+# Drawing and encoding mostly release the GIL, so two videos are written at once.
+_WRITER_THREADS = 2
+
+
+class _ListRow(TypedDict):
+    """One line of the CSV list."""
+
+    path: str
+    label: str
+    identity: str
+    donors: str | None
+    method: str | None
+    video_fake: bool
+    audio_fake: bool
+    race: str
+    gender: str
 
 
 def generate_dataset(
@@ -30,24 +56,43 @@ def generate_dataset(
     seed: int = 0,
     on_video: Callable[[], object] = lambda: None,
 ) -> Path:
-    """Write `videos_per_take()` videos for each person and take, and return the path of their CSV list.
+    """Write a toy dataset, half real and half fake, and its CSV list.
 
     People lend faces and voices to each other in pairs, so an identity-disjoint split loses no video.
+
+    Args:
+        folder: Where to write it.
+        people: How many people it shows.
+        takes: How many sets of `videos_per_take()` videos each person has.
+        seconds: The length of each video.
+        sample_rate: Of their sound, in Hz.
+        cropped: Whether the videos are face crops rather than small scenes.
+        crop_size: The side of those crops, in pixels.
+        seed: Chooses the people. The same arguments give the same files.
+        on_video: Called once for each video that is written.
+
+    Returns:
+        The path of the list.
+
+    Raises:
+        AvshardsError: There are fewer than two people.
     """
     if people < 2:
         raise AvshardsError(f"people is {people}; a toy dataset needs at least 2, to lend each other faces and voices.")
-    folder, first = Path(folder), seed * 1000
+    folder = Path(folder)
+    first_person = seed * _PEOPLE_PER_SEED
     clips = {}
     for number, take in itertools.product(range(people), range(takes)):
-        partner = number ^ 1 if number ^ 1 < people else number - 1
-        for kind, clip in _clips(first + number, first + partner, take).items():
-            clips[f"{_name(clip.person)}/{take}-{kind}.mp4"] = clip
+        person = first_person + number
+        partner = first_person + _partner_of(number, people)
+        for kind, clip in _clips_of_take(person, partner, take).items():
+            clips[f"{_name(person)}/{take}-{kind}.mp4"] = clip
 
     def write(path: str) -> None:
         size = crop_size if cropped else None
         write_clip(folder / path, clips[path], seconds=seconds, sample_rate=sample_rate, crop_size=size)
 
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(_WRITER_THREADS) as pool:
         for _ in pool.map(write, clips):
             on_video()
     rows = [_row(path, clip) for path, clip in clips.items()]
@@ -57,11 +102,22 @@ def generate_dataset(
 
 
 def videos_per_take() -> int:
-    return len(_clips(0, 1, 0))
+    """How many videos each person has in each take."""
+    return len(_clips_of_take(person=0, partner=1, take=0))
 
 
-def _clips(person: int, partner: int, take: int) -> dict[str, Clip]:
-    first, second, third = (Clip(person=person, take=(person * 1000 + take * 3 + scene) * 2) for scene in range(3))
+def _partner_of(number: int, people: int) -> int:
+    """Who lends to person `number`: 0 and 1 are a pair, as are 2 and 3. An odd one out takes the one before."""
+    if number % 2 == 0 and number + 1 < people:
+        return number + 1
+    return number - 1
+
+
+def _clips_of_take(person: int, partner: int, take: int) -> dict[str, Clip]:
+    """Three real clips and a fake of each, by the names that their files get."""
+    first_scene = person * _SCENES_PER_PERSON + take * _SCENES_PER_TAKE
+    scenes = range(first_scene, first_scene + _SCENES_PER_TAKE)
+    first, second, third = (Clip(person=person, take=scene * _SEEDS_PER_SCENE) for scene in scenes)
     return {
         "real-a": first,
         "real-b": second,
@@ -72,10 +128,20 @@ def _clips(person: int, partner: int, take: int) -> dict[str, Clip]:
     }
 
 
-def _row(path: str, clip: Clip) -> dict[str, object]:
-    audio_fake = clip.voice_donor is not None
-    method = "faceswap" if clip.swap else "lipsync" if clip.lip_sync else "voiceclone" if audio_fake else None
-    donor, person = clip.face_donor if clip.swap else clip.voice_donor, Person.from_seed(clip.person)
+def _method_of(clip: Clip) -> str | None:
+    if clip.swap:
+        return "faceswap"
+    if clip.lip_sync:
+        return "lipsync"
+    if clip.voice_donor is not None:
+        return "voiceclone"
+    return None
+
+
+def _row(path: str, clip: Clip) -> _ListRow:
+    method = _method_of(clip)
+    donor = clip.face_donor if clip.swap else clip.voice_donor
+    person = Person.from_seed(clip.person)
     return {
         "path": path,
         "label": "fake" if method else "real",
@@ -83,7 +149,7 @@ def _row(path: str, clip: Clip) -> dict[str, object]:
         "donors": None if donor is None else _name(donor),
         "method": method,
         "video_fake": bool(clip.swap or clip.lip_sync),
-        "audio_fake": audio_fake,
+        "audio_fake": clip.voice_donor is not None,
         "race": "darker" if person.tone > 0.5 else "lighter",
         "gender": "women" if person.long_hair else "men",
     }
