@@ -89,7 +89,7 @@ def audit_manifest(manifest: pa.Table, *, against: pa.Table | None = None, with_
     ]
     skipped = [
         *_skipped_leak_checks(manifest, against, is_split=is_split),
-        *_skipped_shortcut_checks(manifest, search.shortcuts, num_processed=num_processed),
+        *_skipped_shortcut_checks(manifest, search, num_processed=num_processed),
     ]
     expects_baseline = with_baseline and is_split and num_processed > 0
     if expects_baseline and baseline is None:
@@ -149,7 +149,8 @@ def _is_all_null(column: pa.ChunkedArray) -> bool:
     return column.null_count == len(column)
 
 
-def _skipped_shortcut_checks(manifest: pa.Table, shortcuts: list[Shortcut], *, num_processed: int) -> Iterator[str]:
+def _skipped_shortcut_checks(manifest: pa.Table, search: ShortcutSearch, *, num_processed: int) -> Iterator[str]:
+    shortcuts = search.shortcuts
     if num_processed == 0:
         yield "Measured shortcuts, identical files and failures: no video is decoded yet. Run `avshards preprocess`."
     else:
@@ -167,8 +168,7 @@ def _skipped_shortcut_checks(manifest: pa.Table, shortcuts: list[Shortcut], *, n
             f"{highest.manipulation}: there are too few people to rule out chance."
         )
 
-    compared = {shortcut.manipulation for shortcut in shortcuts}
-    if len(compared) > MAX_MANIPULATIONS:
+    if shortcuts and search.skipped_manipulations:
         yield f"Shortcuts of single manipulations beyond the {MAX_MANIPULATIONS} commonest."
 
 

@@ -45,6 +45,7 @@ class Shortcut:
 class ShortcutSearch:
     shortcuts: list[Shortcut]  # one for each feature and set of fakes: flagged ones first, then by falling AUC
     findings: list[Finding]  # one for each flagged feature
+    skipped_manipulations: bool  # there were more than MAX_MANIPULATIONS
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,13 @@ def find_shortcuts(manifest: pa.Table, features: list[Feature], clusters: np.nda
     return ShortcutSearch(
         shortcuts=[judged.shortcut for judged in all_judged],
         findings=[_finding(flagged) for flagged in flagged_by_feature.values()],
+        skipped_manipulations=_count_manipulations(manifest) > MAX_MANIPULATIONS,
     )
+
+
+def _count_manipulations(manifest: pa.Table) -> int:
+    is_fake = equals(manifest["label"], FAKE)
+    return len(manipulation_array(manifest).filter(is_fake).unique())
 
 
 def _fake_sets(manifest: pa.Table) -> Iterator[_FakeSet]:

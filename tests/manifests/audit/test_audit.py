@@ -216,3 +216,12 @@ def test_what_was_not_checked_does_not_pass(clean):
         "Files shared with the second cache: none of its videos is decoded yet.",
         "Leaks and balance of 1 video without a split.",
     ]
+
+
+@pytest.mark.parametrize(("num_methods", "is_said"), [(40, False), (41, True)])
+@pytest.mark.parametrize("first_method_status", ["ok", "no_face"])
+def test_manipulations_are_said_to_be_skipped_only_where_some_are(num_methods, is_said, first_method_status):
+    manifest = measured_manifest(people=2, originals=1, methods=[f"m{number:02}" for number in range(num_methods)])
+    statuses = np.where(values(manifest, "method") == "m00", first_method_status, "ok")
+    report = audit_manifest(with_columns(manifest, status=statuses), with_baseline=False)
+    assert ("Shortcuts of single manipulations beyond the 40 commonest." in report.skipped) == is_said
