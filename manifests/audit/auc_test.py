@@ -130,7 +130,7 @@ class AucTest:
         """The AUC's standard error, from how far each cluster's videos together pull it."""
         influence = np.bincount(self._clusters, weights=influence_of_video)
         variance = influence @ influence * self._num_clusters / (self._num_clusters - 1)
-        return np.sqrt(variance)
+        return float(np.sqrt(variance))
 
     def _rank_sum_deviation(self, ranks: np.ndarray) -> float:
         """The standard deviation, under permutation, of the positives' sum of `ranks`, which are centred on 0."""
@@ -158,7 +158,7 @@ class AucTest:
         surplus = self._cluster_positives - expected_positives
         sum_of_squares = self._cluster_sizes @ np.square(mean_ranks)
         variance = surplus @ surplus * sum_of_squares / num_videos
-        return variance * self._num_clusters / (self._num_clusters - 1)
+        return float(variance * self._num_clusters / (self._num_clusters - 1))
 
 
 def _renumbered_without_gaps(codes: np.ndarray) -> np.ndarray:
