@@ -149,7 +149,7 @@ class AucTest:
         variance = sums_of_squares @ (pairs_per_video / np.maximum(sizes - 1, 1))
         # One person's videos differ no more than any two do. Where they seem to, the labels are the cause.
         upper_bound = pairs_per_video.sum() * ranks.var(ddof=1)
-        return min(variance, upper_bound)
+        return float(min(variance, upper_bound))
 
     def _variance_between_clusters(self, mean_ranks: np.ndarray) -> float:
         """The variance of the rank sum when the clusters trade their mean ranks."""
