@@ -9,6 +9,7 @@ ALLOWED = {
     "pipeline/job/discarding.py": "shards and their records, once each sample has a checked successor",
     "core/partial_files.py": "what a killed writer left half-written",
     "core/storage.py": "the operation itself, and a failed write's own partial file",
+    "core/scratch.py": "the temporary folders of runs that have died",
     "core/lock.py": "leases, and a folder that it made and nobody filled",
     "pipeline/shards/exporting.py": "the tars of an export that did not finish, which are copies",
     "training/evaluation/plots.py": "an earlier evaluation's figure",

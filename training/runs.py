@@ -7,12 +7,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import safetensors.torch
 import torch
 
 from ..core.errors import AvshardsError
+from ..core.records import load_record, write_json
 from ..core.settings import settings_from
 from ..core.storage import Location, Place
 from ..manifests.seen import Exposure
@@ -172,11 +172,11 @@ def load_run(run: Place | Run) -> Run:
 
 
 def write_record(run: Location, record: RunRecord) -> None:
-    _write_json(run / RUN_FILE, asdict(record))
+    write_json(run / RUN_FILE, asdict(record))
 
 
 def write_history(run: Location, history: list[Epoch]) -> None:
-    _write_json(run / HISTORY_FILE, [asdict(epoch) for epoch in history])
+    write_json(run / HISTORY_FILE, [asdict(epoch) for epoch in history])
 
 
 def record_device(run: Location, device: str, *, steps_done: int) -> None:
@@ -188,7 +188,7 @@ def record_device(run: Location, device: str, *, steps_done: int) -> None:
     except _SIGNS_OF_DAMAGE as error:
         raise AvshardsError(f"{file} is damaged; restore or delete it, as nothing else depends on it.") from error
     starts.append({"first_step": steps_done + 1, "device": device})
-    _write_json(file, starts)
+    write_json(file, starts)
 
 
 def _read_record(run: Location) -> RunRecord:
@@ -200,16 +200,13 @@ def _read_record(run: Location) -> RunRecord:
                 f"{run} has run format {stored['format_version']}, "
                 f"and this avshards reads up to {FORMAT_VERSION}; upgrade it."
             )
-        nested: dict[str, Any] = {
+        # An entry that settings lack has its former value, where pydantic would give it today's default.
+        settings = {
             "settings": settings_from(TrainSettings, stored["settings"]),
             "clips": settings_from(ClipSettings, stored["clips"]),
             "preprocessing": settings_from(PreprocessSettings, stored["preprocessing"]),
-            "caches": [TrainedCache(**cache) for cache in stored["caches"]],
-            "audio": AudioFormat(**stored["audio"]),
-            "train": Exposure(**stored["train"]),
-            "val": Exposure(**stored["val"]),
         }
-        return RunRecord(**(stored | nested))
+        return load_record(RunRecord, stored | settings)
 
 
 def _read_history(run: Location) -> list[Epoch]:
@@ -217,7 +214,7 @@ def _read_history(run: Location) -> list[Epoch]:
     if not file.exists():
         return []
     with _reporting_damage(file):
-        return [Epoch(**epoch) for epoch in json.loads(file.read_bytes())]
+        return load_record(list[Epoch], json.loads(file.read_bytes()))
 
 
 @contextmanager
@@ -226,7 +223,3 @@ def _reporting_damage(file: Location) -> Iterator[None]:
         yield
     except _SIGNS_OF_DAMAGE as error:
         raise AvshardsError(f"{file} is damaged: {error!r}.") from error
-
-
-def _write_json(file: Location, value: object) -> None:
-    file.write_bytes(json.dumps(value, indent=2).encode() + b"\n")
