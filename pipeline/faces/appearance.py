@@ -1,6 +1,8 @@
-"""Whether two sightings within one video show the same person, and whether a face is only a picture.
+"""Whether two sightings within one video show the same person.
 
-This compares hair, skin and clothes as filmed. It is not face recognition, and does not carry across videos.
+An appearance is a small patch around a face. Two are compared in colour, by histograms of the hair, skin and clothes,
+which hold when the head turns; and in shape, by the correlation of their edges, which tells apart people of like
+colours. This is not face recognition, and does not carry across videos.
 """
 
 import functools
@@ -12,157 +14,170 @@ import numpy as np
 
 from ..media.picture import Picture, placed
 from ..spool import Spool, SpooledBytes
-from .boxes import overlaps, squares
+from .boxes import squares
 
-_SIDE = 64  # pixels across twice the face's box
-_LOOK_BYTES = 64_000  # its pixels, and all that comparing it derives from them
-_MIN_COLOUR = 0.9
+# The patch has this side in pixels, and covers this many box sides. So the face fills rows 16 to 48.
+_PATCH_SIDE = 64
+_PATCH_SCALE = 2
+# The rows and columns that hold the hair, face and collar, and little of the background.
+_PERSON = np.s_[10:60, 18:46]
+# Exposure is judged above the mouth, since hands come and go below it.
+_ABOVE_MOUTH = np.s_[:36]
+# There, the means of red, green and blue are scaled to add up to this: a middle grey.
+_EVEN_EXPOSURE = 330
+# The memory that an appearance takes, with all that comparing it derives from its pixels.
+_APPEARANCE_BYTES = 64_000
+
+# Each colour channel is counted in bins of this many levels, wide enough to ignore noise and slight shading.
+_BIN_LEVELS = 21
+_BINS = 13
+# There are two grids of bins, half a bin apart, so that a flat colour on the edge of a bin does not decide alone.
+_GRID_SHIFTS = (0, 10)
+# Edges are the detail between two Gaussian blurs, in pixels: finer is noise, and coarser is lighting.
+_NOISE_SIGMA = 0.8
+_LIGHTING_SIGMA = 3
+
+# A match needs this likeness in colour, however alike the shapes are.
+_MIN_COLOUR_LIKENESS = 0.9
 # The better the colours agree, the more the head may have turned: 0.87 in shape at 0.9 in colour, 0.57 at 0.96.
+_SHAPE_WEIGHT = 0.2
 # Two speakers before one studio backdrop reach a total of 1.055; one speaker's sightings, 1.09 and more.
-_SHAPE_WEIGHT, _MIN_TOTAL = 0.2, 1.075
-_MIN_LOOSE_COLOUR = 0.8
-# In black and white, or one tint, everybody agrees in colour. It then counts as this, and the shape decides.
-_MONOCHROME_COLOUR, _MAX_MONOCHROME_LEVELS = 0.92, 1.5
-# Two people reach 0.75 in shape, and one person keeps these under another light.
-_RELIT_SHAPE, _RELIT_CORRELATION = 0.9, 0.985
-_LOOKS_COMPARED, _PAIRS_TRIED = 64, 16
-# A portrait filmed by a noisy, shaking camera usually leaves under 0.2, and a pasted picture that drifts across the
-# frame under 0.3. A speaker's face leaves 0.23 to 0.6.
-_RIGID_RESIDUAL, _QUIET_RESIDUAL = 0.2, 0.3
-# Noise leaves about as much in every frame. A listener who sits still leaves far more on blinking or nodding.
-_MIN_STIR, _STIR_OVER_NOISE = 0.15, 2.5
-RIGIDITY_LOOKS, _MOTION_LOOKS = 9, 17
-_MIN_EVIDENCE = 4  # later looks, about a second of them: anybody can hold still for less
+_MIN_TOTAL_LIKENESS = 1.075
+# A loose match needs only this likeness in colour, which leaves room for a turned head or a hand.
+_MIN_LOOSE_COLOUR_LIKENESS = 0.8
+# In black and white, or one tint, everybody agrees in colour. It then counts as this at most, and the shape decides.
+_MONOCHROME_COLOUR_LIKENESS = 0.92
+# A patch is monochrome if its colours stray from one line by less than this many levels, as rounding makes them do.
+_MAX_MONOCHROME_LEVELS = 1.5
+# Two people reach 0.75 in shape. One person under another light keeps this, and this correlation in each channel.
+_MIN_RELIT_SHAPE_LIKENESS = 0.9
+_MIN_RELIT_CORRELATION = 0.985
+
+# These bound the cost of comparing two long lists: how many of each are compared in colour, and how many pairs go on.
+_MAX_COMPARED = 64
+_MAX_PAIRS = 16
 
 
-class Look:
-    """A head and its surroundings, small, with the exposure evened out."""
+class Appearance:
+    """A head and its surroundings in one frame, small, with the exposure evened out."""
 
     def __init__(self, box: np.ndarray, rgb: np.ndarray) -> None:
-        self.box = box
+        self.box = box  # the face's, in the picture
         self._rgb = rgb
 
     @classmethod
-    def at(cls, picture: Picture, box: np.ndarray) -> "Look":
-        left, top, right, _ = squares(box, 2)
-        rgb = picture.cut(placed(left, top, (right - left) / _SIDE), _SIDE, _SIDE)
-        # Exposure is judged above the mouth, since hands come and go below it.
-        return cls(box, cv2.convertScaleAbs(rgb, alpha=330 / max(sum(cv2.mean(rgb[:36])), 1)))
+    def at(cls, picture: Picture, box: np.ndarray) -> "Appearance":
+        """The appearance of the face that has this box in `picture`."""
+        left, top, right, _ = squares(box, _PATCH_SCALE)
+        rgb = picture.cut(placed(left, top, (right - left) / _PATCH_SIDE), _PATCH_SIDE, _PATCH_SIDE)
+        exposure = sum(cv2.mean(rgb[_ABOVE_MOUTH]))
+        gain = _EVEN_EXPOSURE / max(exposure, 1)
+        return cls(box, cv2.convertScaleAbs(rgb, alpha=gain))
 
-    def kept_in(self, spool: Spool) -> "KeptLook":
-        """This look while the spool's budget lasts, and then one whose pixels are in its file."""
-        return self if spool.reserve(_LOOK_BYTES) else SpooledLook(self.box, spool.write(self._rgb.tobytes()))
+    def kept_in(self, spool: Spool) -> "KeptAppearance":
+        """Keep this appearance until the video ends: in memory while the spool's budget lasts, then in its file."""
+        if spool.reserve(_APPEARANCE_BYTES):
+            return self
+        return SpooledAppearance(self.box, spool.write(self._rgb.tobytes()))
 
-    def load(self) -> "Look":
+    def load(self) -> "Appearance":
+        """This appearance itself, so that callers need not know where one was kept."""
         return self
+
+    def matches(self, other: "Appearance") -> bool:
+        """Whether the two are one person, by colour and shape. This is the test for when they may well not be."""
+        colour = self.colour_likeness(other)
+        if colour < _MIN_COLOUR_LIKENESS:
+            return False
+        if self._is_monochrome and other._is_monochrome:
+            colour = min(colour, _MONOCHROME_COLOUR_LIKENESS)
+        return colour + _SHAPE_WEIGHT * self._shape_likeness(other) >= _MIN_TOTAL_LIKENESS
+
+    def matches_loosely(self, other: "Appearance") -> bool:
+        """Whether the two could be one person, by colour alone. This is the test for when nothing suggests another."""
+        return self.colour_likeness(other) >= _MIN_LOOSE_COLOUR_LIKENESS
+
+    def differs_only_in_light(self, other: "Appearance") -> bool:
+        """Whether `other`, the same place a frame later, is this under another light, which scales each channel."""
+        if self._shape_likeness(other) < _MIN_RELIT_SHAPE_LIKENESS:
+            return False
+        channels = zip(cv2.split(self._rgb), cv2.split(other._rgb), strict=True)
+        return all(_correlation(ours, theirs) >= _MIN_RELIT_CORRELATION for ours, theirs in channels)
+
+    def colour_likeness(self, other: "Appearance") -> float:
+        """The Bhattacharyya coefficient of the two colour histograms: from 0 to 1, and little affected by pose."""
+        return float(self.colours @ other.colours)
+
+    @functools.cached_property
+    def colours(self) -> np.ndarray:
+        """The square root of the person's colour histogram, which makes it a unit vector."""
+        person = np.ascontiguousarray(self._rgb[_PERSON])
+        histograms = []
+        for shift in _GRID_SHIFTS:
+            level_range = [-shift, _BINS * _BIN_LEVELS - shift]
+            histograms.append(cv2.calcHist([person], [0, 1, 2], None, [_BINS] * 3, level_range * 3))
+        counts = np.ravel(histograms)
+        return np.sqrt(counts / counts.sum())
 
     @functools.cached_property
     def grey(self) -> np.ndarray:
-        return cv2.GaussianBlur(cv2.cvtColor(self._rgb, cv2.COLOR_RGB2GRAY).astype(np.float32), (0, 0), 0.8)
+        """The patch in grey with its noise smoothed away, float32 [64, 64]."""
+        grey = cv2.cvtColor(self._rgb, cv2.COLOR_RGB2GRAY).astype(np.float32)
+        return cv2.GaussianBlur(grey, (0, 0), _NOISE_SIGMA)
 
-    def colour_likeness(self, other: "Look") -> float:
-        """From 0 to 1, and little affected by pose."""
-        return float(self._colours @ other._colours)
-
-    def could_be(self, other: "Look") -> bool:
-        """The weaker test, for when nothing suggests another person."""
-        return self.colour_likeness(other) >= _MIN_LOOSE_COLOUR
-
-    def is_like(self, other: "Look") -> bool:
-        colour = self.colour_likeness(other)
-        if colour < _MIN_COLOUR:
-            return False
-        if self._is_monochrome and other._is_monochrome:
-            colour = min(colour, _MONOCHROME_COLOUR)
-        return colour + _SHAPE_WEIGHT * self._shape_likeness(other) >= _MIN_TOTAL
-
-    def is_relit(self, other: "Look") -> bool:
-        """Whether the same place in the next frame differs only in its light, which scales each colour evenly."""
-        channels = zip(cv2.split(self._rgb), cv2.split(other._rgb), strict=True)
-        return self._shape_likeness(other) >= _RELIT_SHAPE and all(
-            _correlation(*pair) >= _RELIT_CORRELATION for pair in channels
-        )
-
-    def _shape_likeness(self, other: "Look") -> float:
+    def _shape_likeness(self, other: "Appearance") -> float:
         return _correlation(self._edges, other._edges)
 
     @functools.cached_property
-    def _is_monochrome(self) -> bool:
-        """Whether the colours lie along one line."""
-        return np.linalg.eigvalsh(np.cov(self._rgb[::4, ::4].reshape(-1, 3).T))[1] < _MAX_MONOCHROME_LEVELS**2
-
-    @functools.cached_property
     def _edges(self) -> np.ndarray:
-        return self.grey - cv2.GaussianBlur(self.grey, (0, 0), 3)
+        return self.grey - cv2.GaussianBlur(self.grey, (0, 0), _LIGHTING_SIGMA)
 
     @functools.cached_property
-    def _colours(self) -> np.ndarray:
-        # Two grids, half a bin apart, so that a flat colour on the edge of a bin does not decide alone.
-        person = np.ascontiguousarray(self._rgb[10:60, 18:46])
-        counts = np.ravel(
-            [cv2.calcHist([person], [0, 1, 2], None, [13] * 3, [-shift, 273 - shift] * 3) for shift in (0, 10)]
-        )
-        return np.sqrt(counts / counts.sum())
+    def _is_monochrome(self) -> bool:
+        """Whether the colours lie along one line, so that their second principal component is next to nothing."""
+        some_pixels = self._rgb[::4, ::4].reshape(-1, 3)
+        _, second_variance, _ = np.linalg.eigvalsh(np.cov(some_pixels.T))
+        return second_variance < _MAX_MONOCHROME_LEVELS**2
 
 
 @dataclass(frozen=True, slots=True)
-class SpooledLook:
+class SpooledAppearance:
+    """An appearance whose pixels wait in a spool's file."""
+
     box: np.ndarray
     pixels: SpooledBytes
 
-    def load(self) -> Look:
-        return Look(self.box, np.frombuffer(bytes(self.pixels), np.uint8).reshape(_SIDE, _SIDE, 3))
+    def load(self) -> Appearance:
+        rgb = np.frombuffer(bytes(self.pixels), np.uint8).reshape(_PATCH_SIDE, _PATCH_SIDE, 3)
+        return Appearance(self.box, rgb)
 
 
-KeptLook = Look | SpooledLook
+KeptAppearance = Appearance | SpooledAppearance
 
 
-def spread(looks: Sequence[KeptLook], count: int) -> list[Look]:
-    """At most `count` of `looks`, evenly, with the first and the last."""
-    numbers = np.linspace(0, len(looks) - 1, min(count, len(looks))).round().astype(int)
-    return [looks[number].load() for number in numbers]
+def sample_evenly(appearances: Sequence[KeptAppearance], count: int) -> list[Appearance]:
+    """Load at most `count` of `appearances`, evenly spaced, with the first and the last."""
+    count = min(count, len(appearances))
+    indices = np.linspace(0, len(appearances) - 1, count).round().astype(int)
+    return [appearances[index].load() for index in indices]
 
 
-def closest_pairs(earlier: Sequence[KeptLook], later: Sequence[KeptLook]) -> list[tuple[Look, Look]]:
-    """The few pairs, one look from each list, that agree best in colour."""
-    first = spread(earlier, _LOOKS_COMPARED)
-    second = spread(later, _LOOKS_COMPARED)
-    likeness = np.stack([look._colours for look in first]) @ np.stack([look._colours for look in second]).T
-    best = np.argsort(-likeness, axis=None, kind="stable")[:_PAIRS_TRIED].tolist()
-    return [(first[number // len(second)], second[number % len(second)]) for number in best]
-
-
-def liveliness(looks: Sequence[KeptLook]) -> float:
-    """From 1 for a face that plainly moves, to 0 for one that changes only with the camera, as a picture does."""
-    first, *others = spread(looks, _MOTION_LOOKS)
-    if len(others) < _MIN_EVIDENCE:
-        return 0.5
-    residuals = sorted(_residual(first, other) for other in others)
-    # The very largest may be somebody passing in front.
-    large, usual, noise = residuals[-2:][0], residuals[len(residuals) // 2], residuals[len(residuals) // 4]
-    drifts = not all(overlaps(first.box, other.box) for other in others)
-    stirs = large > max(_MIN_STIR, _STIR_OVER_NOISE * noise)
-    if large < (_QUIET_RESIDUAL if drifts else _RIGID_RESIDUAL) and not stirs:
-        return 0
-    # A pasted picture is also disturbed by what it crosses, so a person who moves as far must change more often.
-    if drifts and usual < _QUIET_RESIDUAL:
-        return 0.1
-    return 0.5 if large < _QUIET_RESIDUAL else 1
+def closest_pairs(
+    earlier: Sequence[KeptAppearance], later: Sequence[KeptAppearance]
+) -> list[tuple[Appearance, Appearance]]:
+    """The few pairs, of one appearance from each list, that agree best in colour. The best comes first."""
+    earlier_sample = sample_evenly(earlier, _MAX_COMPARED)
+    later_sample = sample_evenly(later, _MAX_COMPARED)
+    earlier_colours = np.stack([appearance.colours for appearance in earlier_sample])
+    later_colours = np.stack([appearance.colours for appearance in later_sample])
+    likeness = earlier_colours @ later_colours.T
+    best = np.argsort(-likeness, axis=None, kind="stable")[:_MAX_PAIRS]
+    rows, columns = np.unravel_index(best, likeness.shape)
+    return [(earlier_sample[row], later_sample[column]) for row, column in zip(rows, columns, strict=True)]
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """At the best small shift."""
-    return float(cv2.matchTemplate(first[6:-6, 6:-6], second[10:-10, 10:-10], cv2.TM_CCOEFF_NORMED).max())
-
-
-def _residual(first: Look, second: Look) -> float:
-    """The largest local difference left in the face after the best affine fit, over the face's contrast."""
-    face, guess = first.grey[16:48, 18:46], np.array([[1, 0, 18], [0, 1, 16]], np.float32)
-    try:
-        until = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-4)
-        _, fit = cv2.findTransformECC(face, second.grey, guess, cv2.MOTION_AFFINE, until, None, 1)  # type: ignore[call-overload]
-    except cv2.error:  # the two have nothing in common
-        return np.inf
-    fitted = cv2.warpAffine(second.grey, fit, face.shape[::-1], flags=cv2.INTER_LANCZOS4 | cv2.WARP_INVERSE_MAP)
-    difference = (face - face.mean()) / (face.std() + 1) - (fitted - fitted.mean()) / (fitted.std() + 1)
-    return float(np.abs(cv2.blur(difference, (3, 3))).max())
+    """The normalised correlation of two patches' middles, at the best shift of up to 4 pixels each way."""
+    search_area = first[6:-6, 6:-6]
+    template = second[10:-10, 10:-10]
+    return float(cv2.matchTemplate(search_area, template, cv2.TM_CCOEFF_NORMED).max())

@@ -1,80 +1,176 @@
-"""Following one face from frame to frame, forwards or backwards, for as long as it is plainly the same face."""
+"""Following one face from frame to frame, forwards or backwards, for as long as it is plainly the same face.
+
+Each step takes a tiny grey thumbnail of the place where the face was. While that hardly changes, the face is taken to
+be still there, and no network runs. When it does change, and anyway a few times a second, O-Net finds the box anew;
+such a frame is a keyframe. O-Net accepts anybody's face, so after a sudden change, or with another face close by, the
+appearance must agree with the frame before as well.
+
+A follower gives up rather than guess. The face is then found again as a new tracklet, and `linking` joins the two.
+"""
+
+import enum
 
 import cv2
 import numpy as np
 
 from ..media.picture import Picture, placed
-from .appearance import Look
+from .appearance import Appearance
 from .boxes import centres, longer_sides, squares
 from .detector import Detector, Face
 
-_KEEP_SCORE = 0.7
-_GLIMPSE = 20
-_FAST = 0.1  # box sides a frame, from which O-Net looks where the face is heading
-# Changes are root-mean-square differences between glimpses, over the glimpse's contrast.
-_MOVED = 0.5  # since O-Net last ran
-_SUDDEN, _SUDDEN_OVER_USUAL, _VIOLENT = 0.15, 2.5, 0.6  # since the frame before
+# A face is kept down to this score. It takes more to start a tracklet, so a face at the limit does not come and go.
+_MIN_KEEP_SCORE = 0.7
+
+# The thumbnail's side in pixels: few enough to take one in every frame.
+_THUMBNAIL_SIDE = 20
+# The box sides that it covers, so that it holds the face's outline.
+_THUMBNAIL_SCALE = 1.1
+# Grey levels added to its contrast, so that noise in a flat thumbnail is no great change.
+_CONTRAST_FLOOR = 2
+
+# A change is the root-mean-square difference between two thumbnails, over the contrast of the keyframe's.
+# From this much change since the keyframe, the face has moved, and O-Net runs before it is due.
+_MOVED_CHANGE = 0.5
+# A change from one frame to the next can be sudden, as at a cut, only above this. Less is taken for noise.
+_MIN_SUDDEN_CHANGE = 0.15
+# It must also be this many times the recent change, so that steady movement is not sudden.
+_SUDDEN_OVER_RECENT = 2.5
+# The recent change is the largest so far, fading by this factor a frame.
+_RECENT_CHANGE_DECAY = 0.8
+# A change this large could hide a cut, even where it is not sudden.
+_VIOLENT_CHANGE = 0.6
+
+# From this speed, in box sides a frame, O-Net is pointed at where the face is heading.
+_FAST_SPEED = 0.1
+# O-Net undershoots a large movement. So it runs again from its own box if that has moved by this many box sides.
+_LARGE_MOVE = 0.1
+# It does not if its score is this low, which says that nothing like a face is near.
+_HOPELESS_SCORE = 0.1
+
+
+class Step(enum.Enum):
+    """What became of the face in one frame."""
+
+    UNCHANGED = enum.auto()  # still there, by its thumbnail; O-Net did not run
+    REFINED = enum.auto()  # O-Net found it
+    RELIT = enum.auto()  # O-Net found it, and its appearance differs only because the light has changed
+    FADED = enum.auto()  # lost gradually, as by turning away or being covered
+    LOST_SUDDENLY = enum.auto()  # lost at a sudden change or beside another face, so somebody else may be there now
+
+    @property
+    def is_lost(self) -> bool:
+        return self in (Step.FADED, Step.LOST_SUDDENLY)
+
+    @property
+    def is_keyframe(self) -> bool:
+        return self in (Step.REFINED, Step.RELIT)
+
+
+class _Keyframe:
+    """The last frame in which O-Net saw the face, as a thumbnail to compare the same place in later frames with."""
+
+    def __init__(self, picture: Picture, face: Face) -> None:
+        self.face = face
+        left, top, right, _ = squares(face.box, _THUMBNAIL_SCALE)
+        self._place = placed(left, top, (right - left) / _THUMBNAIL_SIDE)
+        self.thumbnail = self.same_place_in(picture)
+        _, deviation = cv2.meanStdDev(self.thumbnail)
+        # Dividing a norm by the side turns it into a root mean square.
+        self._unit_of_change = (deviation.item() + _CONTRAST_FLOOR) * _THUMBNAIL_SIDE
+
+    def same_place_in(self, picture: Picture) -> np.ndarray:
+        return picture.grey_thumbnail(self._place, _THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
+
+    def change_between(self, first: np.ndarray, second: np.ndarray) -> float:
+        return cv2.norm(first, second) / self._unit_of_change
 
 
 class Follower:
-    """Every frame is compared with the last that O-Net saw. O-Net runs again on a change, or when it is due."""
-
-    age: int  # frames since O-Net ran
-    _window: np.ndarray
-    _reference: np.ndarray
-    _latest: np.ndarray
-    _contrast: float
+    """Follows `face`, which was found in `picture`. O-Net runs at least once in `refine_every` frames."""
 
     def __init__(self, detector: Detector, picture: Picture, face: Face, *, refine_every: int) -> None:
-        self._detector, self._refine_every = detector, refine_every
-        self._usual_change = 0.0
-        self._velocity = np.zeros(2)  # pixels a frame
-        self.lost_suddenly = False
-        self.relit = False  # in the last step
-        self._anchor(picture, face)
+        self._detector = detector
+        self._refine_every = refine_every
+        self._recent_change = 0.0
+        self._velocity = np.zeros(2)  # pixels a frame, between the last two keyframes
+        self._start_from(picture, face)
 
-    def step(self, picture: Picture, *, crowded: bool = False) -> bool:
-        """Whether the face is still there. `crowded` says that another is close enough to be mistaken for it."""
-        glimpse = picture.glimpse(self._window, _GLIMPSE, _GLIMPSE)
-        change = cv2.norm(glimpse, self._latest) / self._contrast
-        sudden = change > max(_SUDDEN, _SUDDEN_OVER_USUAL * self._usual_change)
-        self._usual_change = max(change, 0.8 * self._usual_change)
-        self.age, self.relit = self.age + 1, False
-        if (
-            not sudden
-            and self.age < self._refine_every
-            and cv2.norm(glimpse, self._reference) / self._contrast < _MOVED
-        ):
-            self._picture, self._latest = picture, glimpse
-            return True
+    @property
+    def face(self) -> Face:
+        """The face as O-Net last saw it."""
+        return self._keyframe.face
 
-        box = self.face.box
-        expected = box + np.tile(self._velocity, 2) if np.abs(self._velocity).max() > _FAST * longer_sides(box) else box
-        (face,) = self._detector.refine(picture, expected[None])
-        if face.score < _KEEP_SCORE and expected is not box:
-            (face,), expected = self._detector.refine(picture, box[None]), box
-        # O-Net undershoots a large movement.
-        if face.score > 0.1 and np.abs(centres(face.box) - centres(expected)).max() > 0.1 * longer_sides(box):
-            (face,) = self._detector.refine(picture, face.box[None])
-        found = face.score >= _KEEP_SCORE
-        if found and (sudden or crowded or change > _VIOLENT):
-            before, after = Look.at(self._picture, box), Look.at(picture, face.box)
-            # Amid waving hands or a fast turn, shapes differ from frame to frame and only the colours hold.
-            found = before.is_like(after) if sudden or crowded else before.could_be(after)
-            if not found:
-                found = self.relit = before.is_relit(Look.at(picture, box))
-        if not found:
-            self.lost_suddenly = sudden or crowded
-            return False
-        self._velocity = (centres(face.box) - centres(box)) / self.age
-        self._anchor(picture, face)
-        return True
+    def step(self, picture: Picture, *, crowded: bool = False) -> Step:
+        """Follow the face into one more frame. A follower that has lost its face is not used again.
 
-    def _anchor(self, picture: Picture, face: Face) -> None:
-        self.face = face
-        self.age = 0
-        left, top, right, _ = squares(face.box, 1.1)
-        self._window = placed(left, top, (right - left) / _GLIMPSE)
-        self._picture = picture
-        self._reference = self._latest = picture.glimpse(self._window, _GLIMPSE, _GLIMPSE)
-        self._contrast = (cv2.meanStdDev(self._reference)[1].item() + 2) * _GLIMPSE
+        Args:
+            picture: The frame next to the last one given, on either side of it.
+            crowded: Another face is close enough to be mistaken for this one.
+        """
+        self._frames_since_keyframe += 1
+        thumbnail = self._keyframe.same_place_in(picture)
+        change = self._keyframe.change_between(thumbnail, self._previous_thumbnail)
+        is_sudden = change > max(_MIN_SUDDEN_CHANGE, _SUDDEN_OVER_RECENT * self._recent_change)
+        self._recent_change = max(change, _RECENT_CHANGE_DECAY * self._recent_change)
+
+        is_due = self._frames_since_keyframe >= self._refine_every
+        if not (is_sudden or is_due or self._has_moved(thumbnail)):
+            self._previous_picture = picture
+            self._previous_thumbnail = thumbnail
+            return Step.UNCHANGED
+
+        face = self._locate(picture)
+        step = self._judge(picture, face, may_be_another=is_sudden or crowded, is_violent=change > _VIOLENT_CHANGE)
+        if not step.is_lost:
+            self._velocity = (centres(face.box) - centres(self.face.box)) / self._frames_since_keyframe
+            self._start_from(picture, face)
+        return step
+
+    def _start_from(self, picture: Picture, face: Face) -> None:
+        self._keyframe = _Keyframe(picture, face)
+        self._frames_since_keyframe = 0
+        self._previous_picture = picture
+        self._previous_thumbnail = self._keyframe.thumbnail
+
+    def _has_moved(self, thumbnail: np.ndarray) -> bool:
+        return self._keyframe.change_between(thumbnail, self._keyframe.thumbnail) >= _MOVED_CHANGE
+
+    def _locate(self, picture: Picture) -> Face:
+        """O-Net's best guess at the face in `picture`, however low its score."""
+        last_box = self.face.box
+        side = longer_sides(last_box)
+        is_fast = np.abs(self._velocity).max() > _FAST_SPEED * side
+
+        expected_box = last_box + np.tile(self._velocity, 2) if is_fast else last_box
+        face = self._refine(picture, expected_box)
+        if is_fast and face.score < _MIN_KEEP_SCORE:
+            # It may have stopped.
+            expected_box = last_box
+            face = self._refine(picture, expected_box)
+
+        distance = np.abs(centres(face.box) - centres(expected_box)).max()
+        if distance > _LARGE_MOVE * side and face.score > _HOPELESS_SCORE:
+            face = self._refine(picture, face.box)
+        return face
+
+    def _refine(self, picture: Picture, box: np.ndarray) -> Face:
+        (face,) = self._detector.refine(picture, box[None])
+        return face
+
+    def _judge(self, picture: Picture, face: Face, *, may_be_another: bool, is_violent: bool) -> Step:
+        """Decide whether what O-Net found is a face, and the same one as in the frame before."""
+        loss = Step.LOST_SUDDENLY if may_be_another else Step.FADED
+        if face.score < _MIN_KEEP_SCORE:
+            return loss
+        if not (may_be_another or is_violent):
+            return Step.REFINED
+
+        before = Appearance.at(self._previous_picture, self.face.box)
+        after = Appearance.at(picture, face.box)
+        # Amid waving hands or a fast turn, shapes differ from frame to frame and only the colours hold.
+        is_same = before.matches(after) if may_be_another else before.matches_loosely(after)
+        if is_same:
+            return Step.REFINED
+        if before.differs_only_in_light(Appearance.at(picture, self.face.box)):
+            return Step.RELIT
+        return loss

@@ -1,25 +1,59 @@
-"""Where a crop lies, given a face's box and landmarks."""
+"""Where a crop lies, given a face's box and landmarks.
+
+Points are complex numbers here, x + iy, because one multiplication then both turns and scales. A face's pose is its
+centre and its unit: a vector as long as the side of its box, which points to the right of the upright face.
+"""
 
 import numpy as np
 
 from ..settings import PreprocessSettings
 from .boxes import centres, longer_sides
+from .tracklet import Path
 
-# The eyes and nose of a frontal face as x + iy, from the centre of its box and in units of the box's longer side.
-_TRIANGLE = np.array([-0.175 - 0.11j, 0.175 - 0.11j, 0.085j])
+# The two eyes and the nose of a frontal face, from the centre of its box and in box sides.
+_FRONTAL_TRIANGLE = np.array([-0.175 - 0.11j, 0.175 - 0.11j, 0.085j])
 
 
-def crop_transforms(points: np.ndarray, settings: PreprocessSettings) -> np.ndarray:
-    """[N, 2, 3] from a point of the crop to the frame, for points [N, 7, 2]: a box's corners, then its landmarks."""
+def crop_transforms(path: Path, settings: PreprocessSettings) -> np.ndarray:
+    """Place a crop on the face in each frame of `path`.
+
+    Args:
+        path: The face in N frames.
+        settings: These give the crop's size, scale and drop, and whether it is aligned.
+
+    Returns:
+        Affine transforms [N, 2, 3], from a point of the crop to the picture.
+    """
     if settings.align:
-        # The least-squares turn, scale and shift. A fit with shear would stretch a profile beyond recognition.
-        triangles, template = points[:, 2:5] @ np.array([1, 1j]), _TRIANGLE - _TRIANGLE.mean()
-        unit = triangles @ template.conj() / np.vdot(template, template)
-        centre = triangles.mean(axis=1) - unit * _TRIANGLE.mean()
+        centre, unit = _aligned_pose(path.landmarks)
     else:
-        boxes = points[:, :2].reshape(-1, 4)
-        unit, centre = longer_sides(boxes) + 0j, centres(boxes) @ np.array([1, 1j])
-    pixel = unit * settings.crop_scale / settings.crop_size
-    corner = centre + unit * (1j * settings.crop_drop - (1 + 1j) * settings.crop_scale / 2)
-    columns = np.stack([pixel, 1j * pixel, corner], axis=-1)
+        centre, unit = _upright_pose(path.boxes)
+
+    # From the face's centre to the crop's top left corner, in box sides.
+    to_corner = 1j * settings.crop_drop - (1 + 1j) * settings.crop_scale / 2
+    corner = centre + unit * to_corner
+    pixel_right = unit * settings.crop_scale / settings.crop_size
+    pixel_down = 1j * pixel_right
+    columns = np.stack([pixel_right, pixel_down, corner], axis=-1)
     return np.stack([columns.real, columns.imag], axis=1)
+
+
+def _upright_pose(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and unit of each box as it stands."""
+    return _as_complex(centres(boxes)), longer_sides(boxes).astype(complex)
+
+
+def _aligned_pose(landmarks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and unit that lay the frontal triangle on each face's eyes and nose, by least squares.
+
+    The fit only turns, scales and shifts. One with shear would distort a profile beyond recognition.
+    """
+    triangles = _as_complex(landmarks[:, :3])
+    template = _FRONTAL_TRIANGLE - _FRONTAL_TRIANGLE.mean()
+    unit = triangles @ template.conj() / np.vdot(template, template)
+    centre = triangles.mean(axis=1) - unit * _FRONTAL_TRIANGLE.mean()
+    return centre, unit
+
+
+def _as_complex(points: np.ndarray) -> np.ndarray:
+    return points @ np.array([1, 1j])

@@ -1,9 +1,11 @@
 """MTCNN's three networks, from the weights in facenet-pytorch's wheel.
 
-Importing that package loads torchvision and torch's compiler, which would cost every worker 170 MB and 1.6 s.
+Importing that package loads torchvision and torch's compiler, which would cost every worker 170 MB and 1.6 s. So only
+its weight files are read, and the layers are applied here, under the names that they have in those files.
 """
 
 import importlib.metadata
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -13,38 +15,75 @@ from torch.nn import functional
 
 from ...core.weights import read_tensors
 
-# The side of the pooling after each convolution.
-_POOLS = {"pnet": (2, None, None), "rnet": (3, 3, None), "onet": (3, 3, 2, None)}
+
+@dataclass(frozen=True)
+class _Architecture:
+    pool_sides: tuple[int | None, ...]  # of the max pooling after each convolution; None where there is none
+    has_dense_layer: bool  # after the convolutions; without one, the network slides over an image of any size
+    heads: tuple[str, ...]  # the layers that give the two classes, the box's shifts and the landmarks
+
+
+_ARCHITECTURES = {
+    "pnet": _Architecture(pool_sides=(2, None, None), has_dense_layer=False, heads=("conv4_1", "conv4_2")),
+    "rnet": _Architecture(pool_sides=(3, 3, None), has_dense_layer=True, heads=("dense5_1", "dense5_2")),
+    "onet": _Architecture(pool_sides=(3, 3, 2, None), has_dense_layer=True, heads=("dense6_1", "dense6_2", "dense6_3")),
+}
 
 
 class Network:
+    """P-Net, R-Net or O-Net, on a torch device."""
+
     def __init__(self, name: Literal["pnet", "rnet", "onet"], device: str) -> None:
-        file = importlib.metadata.distribution("facenet-pytorch").locate_file(f"facenet_pytorch/data/{name}.pt")
-        stored = {key: value.to(device) for key, value in read_tensors(Path(str(file)).read_bytes()).items()}
-        self._weights = {
-            key: value.contiguous(memory_format=torch.channels_last) if value.ndim == 4 else value
-            for key, value in stored.items()
-        }
-        self._pools, self._device = _POOLS[name], device
-        self._heads = sorted({key.partition(".")[0] for key in stored if "_" in key})
+        self._architecture = _ARCHITECTURES[name]
+        self._device = device
+        self._weights = _load_weights(name, device)
 
     @torch.inference_mode()
     def __call__(self, images: np.ndarray) -> list[np.ndarray]:
-        """For uint8 RGB [N, H, W, 3]: the face's probability, the box's shifts and, from O-Net, the landmarks.
+        """Judge whether each image is a face, and where in it the face lies.
 
-        They are [N], [N, 4] and [N, 10]. P-Net gives them for each of its cells, along two further axes.
+        Args:
+            images: uint8 RGB [N, H, W, 3]. R-Net takes a side of 24, O-Net of 48, and P-Net any size.
+
+        Returns:
+            The scores [N], the shifts [N, 4] that take the image's corners to the face's box and, from O-Net, the
+            landmarks [N, 10] as five x and then five y. Lengths are in sides of the image. P-Net gives its two results
+            for each of its cells, along two further axes.
         """
+        # As the networks were trained: about -1 to 1.
         scaled = (images - np.float32(127.5)) * np.float32(1 / 128)
-        values = torch.from_numpy(scaled).to(self._device).permute(0, 3, 1, 2)
-        for number, pool in enumerate(self._pools, 1):
-            values = functional.prelu(self._layer(f"conv{number}", values), self._weights[f"prelu{number}.weight"])
-            if pool:
-                values = functional.max_pool2d(values, pool, 2, ceil_mode=True)
-        if (slopes := self._weights.get(f"prelu{number + 1}.weight")) is not None:
-            values = functional.prelu(self._layer(f"dense{number + 1}", values.permute(0, 3, 2, 1).flatten(1)), slopes)
-        classes, *others = (self._layer(head, values) for head in self._heads)
-        return [output.cpu().numpy() for output in (torch.sigmoid(classes[:, 1] - classes[:, 0]), *others)]
+        features = self._features(torch.from_numpy(scaled).to(self._device).permute(0, 3, 1, 2))
+        logits, *geometry = (self._layer(head, features) for head in self._architecture.heads)
+        # The softmax of two classes, of which the second is the face.
+        scores = torch.sigmoid(logits[:, 1] - logits[:, 0])
+        return [output.cpu().numpy() for output in (scores, *geometry)]
+
+    def _features(self, values: torch.Tensor) -> torch.Tensor:
+        """Apply all the layers before the heads."""
+        pool_sides = self._architecture.pool_sides
+        for number, pool_side in enumerate(pool_sides, 1):
+            values = self._layer(f"conv{number}", values)
+            values = functional.prelu(values, self._weights[f"prelu{number}.weight"])
+            if pool_side is not None:
+                values = functional.max_pool2d(values, pool_side, stride=2, ceil_mode=True)
+        if self._architecture.has_dense_layer:
+            number = len(pool_sides) + 1
+            # The weights expect their input ordered by column, then row, then channel.
+            values = self._layer(f"dense{number}", values.permute(0, 3, 2, 1).flatten(1))
+            values = functional.prelu(values, self._weights[f"prelu{number}.weight"])
+        return values
 
     def _layer(self, name: str, values: torch.Tensor) -> torch.Tensor:
         apply = functional.conv2d if name.startswith("conv") else functional.linear
         return apply(values, self._weights[f"{name}.weight"], self._weights[f"{name}.bias"])
+
+
+def _load_weights(name: str, device: str) -> dict[str, torch.Tensor]:
+    file = importlib.metadata.distribution("facenet-pytorch").locate_file(f"facenet_pytorch/data/{name}.pt")
+    weights = {}
+    for key, stored in read_tensors(Path(str(file)).read_bytes()).items():
+        weights[key] = stored.to(device)
+        if stored.ndim == 4:
+            # A convolution's kernel is laid out like the images, whose channels come last.
+            weights[key] = weights[key].contiguous(memory_format=torch.channels_last)
+    return weights

@@ -1,183 +1,307 @@
-"""One pass over a video's pictures: find faces, follow them, and crop each frame a moment later.
+"""One pass over a video's pictures that turns its faces into tracklets, with their crops.
 
-Only the last few pictures are held: enough to smooth with a centred window, to follow a new face back to where it
-appeared, and to crop across a short gap.
+Each new picture goes through four steps:
+
+1. Every follower takes a step. One that loses its face ends its tracklet.
+2. The places where a face was just lost are searched, since it is likely to come back there.
+3. The scheduler may ask for a search for new faces.
+4. The oldest pictures are cropped and let go.
+
+A face that either search finds starts a tracklet. It has usually been in view for a moment by then, so it is first
+followed backwards. Only the last few pictures are held: enough for that, for smoothing with a centred window, and for
+cropping across a short gap. So a video is decoded once, and its length does not add to the pictures in memory.
 """
-
-from collections import deque
 
 import numpy as np
 
 from ..media.picture import Picture
 from ..settings import PreprocessSettings
-from ..shards.images import encode_image
 from ..spool import Spool
-from .appearance import RIGIDITY_LOOKS, KeptLook, Look
+from .appearance import Appearance, KeptAppearance
 from .boxes import longer_sides, overlaps, squares
+from .cropping import Cropper, HeldPictures
 from .detector import Detector, Face
-from .follower import Follower
-from .framing import crop_transforms
-from .search_schedule import Scout
-from .tracklet import SMOOTHING_RADIUS_S, Crops, Stretch
+from .follower import Follower, Step
+from .search_schedule import Search, SearchScheduler
+from .tracklet import SMOOTHING_RADIUS_S, Tracklet
 
-MAX_GAP_S = 1.2
-_START_SCORE = 0.9
-_REFINE_S, _LOOK_S, _LOOKOUT_S = 0.27, 0.5, 0.15
+# A tracklet starts only on a face that O-Net is sure of. A follower then keeps it at a lower score.
+_MIN_START_SCORE = 0.9
+# More faces are followed than are stored, by this many, since some prove brief or only pictures.
+_SPARE_FOLLOWERS = 4
+# The longest time between keyframes. O-Net is the main cost of following, and a still face needs it no more often.
+_REFINE_INTERVAL_S = 0.27
+
+# The time between the appearances that a tracklet keeps, for linking it and for judging whether it is alive.
+_APPEARANCE_INTERVAL_S = 0.5
+# A tracklet keeps one at every keyframe until it has this many, so that a brief one can be judged too.
+_MIN_APPEARANCES = 9
+# Two faces that overlap by more than this, of the smaller, are passing each other, and their followers could swap.
+_PASSING_OVERLAP = 0.6
+# An appearance whose colours are less like the last one's than this is somebody else's, as after a dissolve.
+_MIN_GRADUAL_COLOUR_LIKENESS = 0.7
+
+# A face that is hidden for at most this long, as by a hand, has its gap bridged. The gap's pictures must be held.
+_MAX_GAP_S = 1.2
+# Meanwhile its place is searched this often, which is cheap, because the region is small and the face's size is known.
+_LOST_SEARCH_INTERVAL_S = 0.15
+# That search covers a square of this many box sides, since the face may have moved.
+_LOST_SEARCH_SCALE = 2.5
+# It is for faces down to this share of the lost one's size.
+_LOST_SEARCH_MIN_SIZE = 0.6
+# To tell whether a tracklet starts where another ended, both boxes are enlarged by this, which allows for movement.
+_SAME_PLACE_SCALE = 1.5
+# They must then overlap by more than this.
+_SAME_PLACE_OVERLAP = 0.25
+# Two boxes in one frame that overlap by more than this, of the smaller, are one face.
+_SAME_FACE_OVERLAP = 0.5
+
+# The memory for held pictures. Where they are very large, fewer are held, and only shorter gaps are bridged.
 _MAX_HELD_BYTES = 200 * 2**20
-_BATCH = 8  # frames cropped at a time
-_SPARE_FOLLOWERS = 4  # beyond max_faces, since some faces prove brief or only pictures
-_MIN_DRIFT_COLOUR = 0.7
+# However large they are, this many stay, so that the frame before the newest is always at hand.
+_MIN_HELD_FRAMES = 2
+# The frames that are cropped at a time, which share the cost of smoothing the path.
+_CROP_BATCH_FRAMES = 8
 
 
 class Tracker:
+    """Tracks the faces of one video. Give it each picture in order with `add`, and then call `finish`.
+
+    Args:
+        detector: Finds and refines the faces.
+        settings: These say how to crop, and how many faces are wanted.
+        frame_step_s: The usual time from one frame to the next.
+        spool: Keeps the crops and appearances.
+    """
+
     def __init__(self, detector: Detector, settings: PreprocessSettings, frame_step_s: float, spool: Spool) -> None:
-        self._detector, self._settings, self._frame_step_s = detector, settings, frame_step_s
+        self._detector = detector
+        self._frame_step_s = frame_step_s
         self._spool = spool
-        self._scout: Scout | None = None
-        self._held: deque[Picture] = deque()
-        self._number = -1  # of the newest picture
-        self._following: dict[Stretch, Follower] = {}
-        self._recent: list[Stretch] = []  # those that may still need crops or be continued
-        self._stretches: list[Stretch] = []
-        self._refine_every, self._look_every, self._lookout_every, self._max_gap, radius = (
-            max(1, round(seconds / frame_step_s))
-            for seconds in (_REFINE_S, _LOOK_S, _LOOKOUT_S, MAX_GAP_S, SMOOTHING_RADIUS_S)
-        )
-        self._usual_delay = self._refine_every + radius
+        self._max_followers = settings.max_faces + _SPARE_FOLLOWERS
+        self._held = HeldPictures()
+        self._cropper = Cropper(self._held, settings, frame_step_s, spool)
+        self._scheduler: SearchScheduler | None = None  # made once the first picture gives the size
+
+        self._frame = -1  # the number of the newest picture
+        self._tracklets: list[Tracklet] = []  # all, in the order found
+        self._recent: list[Tracklet] = []  # those that may still need crops or be continued
+        self._followers: dict[Tracklet, Follower] = {}  # of those that have not ended
+
+        self._refine_every = self._in_frames(_REFINE_INTERVAL_S)
+        self._appearance_every = self._in_frames(_APPEARANCE_INTERVAL_S)
+        self._lost_search_every = self._in_frames(_LOST_SEARCH_INTERVAL_S)
+        self._max_gap = self._in_frames(_MAX_GAP_S)
+        self._smoothing_radius = self._in_frames(SMOOTHING_RADIUS_S)
 
     def add(self, picture: Picture) -> None:
-        self._number += 1
+        """Take in the video's next picture."""
+        self._frame += 1
         self._held.append(picture)
-        self._follow(picture)
-        lost = self._lost()
-        for stretch in lost:
-            if (self._number - stretch.last - 1) % self._lookout_every == 0:
-                box = stretch.faces[-1].box
-                self._search(squares(box, 2.5), 0.6 * float(longer_sides(box)))
-        self._scout = self._scout or Scout(picture, self._frame_step_s)
-        if plan := self._scout.plan(self._number, picture, self._known()):
-            self._search(*plan)
 
-        delay = self._usual_delay + (self._max_gap if lost or not self._following else 0)
-        if len(self._held) >= min(delay, max(2, _MAX_HELD_BYTES // picture.nbytes - _BATCH)) + _BATCH:
-            self._crop_oldest(_BATCH)
+        for tracklet in list(self._followers):
+            self._follow(tracklet)
 
-    def finish(self) -> list[Stretch]:
-        if (
-            self._scout
-            and not self._stretches
-            and (plan := self._scout.plan(self._number, self._held[-1], [], final=True))
-        ):
-            self._search(*plan)
-        for stretch in list(self._following):
-            self._end(stretch, suddenly=False)
-        self._crop_oldest(len(self._held))
-        return self._stretches
+        lost = self._just_lost()
+        for tracklet in lost:
+            self._search_for_lost(tracklet)
 
-    def _known(self) -> list[np.ndarray]:
-        return [follower.face.box for follower in self._following.values()]
+        self._search_if_scheduled()
 
-    def _lost(self) -> list[Stretch]:
-        """Stretches that ended a moment ago, and that nothing has taken up. A face of one frame is not waited for."""
-        continued = [stretch.before for stretch in self._recent]
-        ended = (stretch for stretch in self._recent if 0 < self._number - stretch.last <= self._max_gap + 1)
-        return [s for s in ended if s not in continued and (s.before or s.first < s.last)]
+        awaits_face = bool(lost) or not self._followers
+        if len(self._held.frames) >= self._frames_to_hold(picture, awaits_face=awaits_face) + _CROP_BATCH_FRAMES:
+            self._crop_and_drop_oldest(_CROP_BATCH_FRAMES)
 
-    def _follow(self, picture: Picture) -> None:
-        for stretch, follower in list(self._following.items()):
-            others = [other.face.box for other in self._following.values() if other is not follower]
-            nearest = overlaps(np.array(others), follower.face.box, of_smaller=True).max() if others else 0
-            if not follower.step(picture, crowded=nearest > 0):
-                self._end(stretch, suddenly=follower.lost_suddenly)
+    def finish(self) -> list[Tracklet]:
+        """End the video, and return all its tracklets in the order found."""
+        # A video can be over before the most thorough search was due.
+        if self._held.frames and not self._tracklets:
+            self._search_if_scheduled(final=True)
+        for tracklet in list(self._followers):
+            self._end(tracklet, suddenly=False)
+        self._crop_and_drop_oldest(len(self._held.frames))
+        return self._tracklets
+
+    # Following
+
+    def _follow(self, tracklet: Tracklet) -> None:
+        """Extend a tracklet to the newest frame, or end it."""
+        follower = self._followers[tracklet]
+        overlap = self._overlap_with_others(follower)
+        step = follower.step(self._held[self._frame], crowded=overlap > 0)
+        if step.is_lost:
+            self._end(tracklet, suddenly=step is Step.LOST_SUDDENLY)
+            return
+
+        if step.is_keyframe:
+            is_passing = overlap > _PASSING_OVERLAP
+            is_relit = step is Step.RELIT
+            if is_passing or is_relit or self._appearance_is_due(tracklet):
+                appearance = Appearance.at(self._held[self._frame], follower.face.box)
+                if not is_relit and _is_somebody_else(appearance, tracklet, is_passing=is_passing):
+                    self._end(tracklet, suddenly=True)
+                    return
+                tracklet.appearances.append(appearance.kept_in(self._spool))
+            tracklet.keyframes.add(self._frame, follower.face)
+        tracklet.last_frame = self._frame
+
+    def _overlap_with_others(self, follower: Follower) -> float:
+        """The most that any other followed face overlaps this one, as a share of the smaller."""
+        other_boxes = [other.face.box for other in self._followers.values() if other is not follower]
+        if not other_boxes:
+            return 0
+        return overlaps(np.array(other_boxes), follower.face.box, of_smaller=True).max()
+
+    def _appearance_is_due(self, tracklet: Tracklet) -> bool:
+        """Whether the tracklet has few appearances yet, or a new interval has begun since its last keyframe."""
+        if len(tracklet.appearances) < _MIN_APPEARANCES:
+            return True
+        last_keyframe = tracklet.keyframes.frames[-1]
+        return self._frame // self._appearance_every > last_keyframe // self._appearance_every
+
+    def _end(self, tracklet: Tracklet, *, suddenly: bool) -> None:
+        del self._followers[tracklet]
+        tracklet.ends_suddenly = suddenly
+        # Its last appearance is the likeliest to match the tracklet that continues it.
+        if tracklet.last_frame in self._held.frames:
+            tracklet.appearances.append(self._keep_appearance(tracklet.last_frame, tracklet.keyframes.last_face))
+
+    # Searching
+
+    def _just_lost(self) -> list[Tracklet]:
+        """The tracklets that ended so recently that their gap could still be bridged, and that none has continued."""
+        continued = {tracklet.predecessor for tracklet in self._recent}
+        lost = []
+        for tracklet in self._recent:
+            if tracklet in self._followers or tracklet in continued:
                 continue
-            if follower.age == 0:
-                due = self._number // self._look_every > stretch.marks[-1] // self._look_every
-                if due or follower.relit or nearest > 0.6 or len(stretch.looks) < RIGIDITY_LOOKS:
-                    look = Look.at(picture, follower.face.box)
-                    previous = stretch.looks[-1].load()
-                    # Another face can also take this one's place gradually, by passing in front or in a dissolve.
-                    taken = (
-                        not look.is_like(previous)
-                        if nearest > 0.6
-                        else look.colour_likeness(previous) < _MIN_DRIFT_COLOUR
-                    )
-                    if taken and not follower.relit:
-                        self._end(stretch, suddenly=True)
-                        continue
-                    stretch.looks.append(look.kept_in(self._spool))
-                stretch.mark(self._number, follower.face)
-            stretch.last = self._number
+            # A face that was seen in just one frame is not waited for.
+            is_established = len(tracklet.frames) > 1 or tracklet.predecessor is not None
+            if is_established and _gap_between(tracklet, self._frame) <= self._max_gap:
+                lost.append(tracklet)
+        return lost
 
-    def _end(self, stretch: Stretch, *, suddenly: bool) -> None:
-        del self._following[stretch]
-        stretch.ends_suddenly = suddenly
-        if (back := self._number - stretch.last) < len(self._held):
-            stretch.looks.append(self._kept_look(self._held[-1 - back], stretch.faces[-1].box))
+    def _search_for_lost(self, tracklet: Tracklet) -> None:
+        """Search where a tracklet ended: at once, and then at intervals."""
+        if _gap_between(tracklet, self._frame) % self._lost_search_every == 0:
+            box = tracklet.keyframes.last_face.box
+            min_side = _LOST_SEARCH_MIN_SIZE * float(longer_sides(box))
+            self._search(Search(squares(box, _LOST_SEARCH_SCALE), min_side))
 
-    def _kept_look(self, picture: Picture, box: np.ndarray) -> KeptLook:
-        return Look.at(picture, box).kept_in(self._spool)
+    def _search_if_scheduled(self, *, final: bool = False) -> None:
+        picture = self._held[self._frame]
+        if self._scheduler is None:
+            self._scheduler = SearchScheduler(picture, self._frame_step_s)
+        search = self._scheduler.plan(self._frame, picture, self._followed_boxes(), final=final)
+        if search is not None:
+            self._search(search)
 
-    def _search(self, region: np.ndarray, min_side: float) -> None:
+    def _search(self, search: Search) -> None:
+        """Search the newest picture, and start a tracklet on each new face, the largest first."""
         faces = self._detector.search(
-            self._held[-1], region, min_side=min_side, min_score=_START_SCORE, known=self._known()
+            self._held[self._frame],
+            search.region,
+            min_side=search.min_side,
+            min_score=_MIN_START_SCORE,
+            known=self._followed_boxes(),
         )
-        for face in sorted(faces, key=lambda face: -longer_sides(face.box)):
-            if len(self._following) < self._settings.max_faces + _SPARE_FOLLOWERS:
+        for face in sorted(faces, key=lambda face: longer_sides(face.box), reverse=True):
+            if len(self._followers) < self._max_followers:
                 self._start(face)
 
+    def _followed_boxes(self) -> list[np.ndarray]:
+        return [follower.face.box for follower in self._followers.values()]
+
+    # Starting a tracklet
+
     def _start(self, face: Face) -> None:
-        picture = self._held[-1]
-        stretch = Stretch(self._number, self._number, looks=[self._kept_look(picture, face.box)])
-        stretch.mark(self._number, face)
-        self._follow_back(stretch)
-        oldest = self._number - len(self._held) + 1
-        earlier = [
-            (overlaps(squares(other.faces[-1].box, 1.5), squares(stretch.faces[0].box, 1.5)), other)
-            for other in self._recent
-            if max(oldest - 1, stretch.first - 1 - self._max_gap) <= other.last < stretch.first
-        ]
-        closeness, before = max(earlier, key=lambda pair: (pair[0] > 0.25, pair[1].last, pair[0]), default=(0, None))
-        stretch.before = before if closeness > 0.25 else None
-        self._following[stretch] = Follower(self._detector, picture, face, refine_every=self._refine_every)
-        self._recent.append(stretch)
-        self._stretches.append(stretch)
+        tracklet = Tracklet(first_frame=self._frame, last_frame=self._frame)
+        tracklet.keyframes.add(self._frame, face)
+        tracklet.appearances.append(self._keep_appearance(self._frame, face))
+        self._follow_backwards(tracklet)
+        tracklet.predecessor = self._predecessor_of(tracklet)
 
-    def _follow_back(self, stretch: Stretch) -> None:
-        follower = Follower(self._detector, self._held[-1], stretch.faces[0], refine_every=self._refine_every)
-        for back in range(1, len(self._held)):
-            number = self._number - back
-            taken = [other.box_near(number) for other in self._recent if other.first <= number <= other.last]
-            start = follower.face
-            found = follower.step(self._held[-1 - back])
-            # A fast face can step onto a stretch of its own that it was clear of a frame later.
-            if any(overlaps(box, face.box, of_smaller=True) > 0.5 for box in taken for face in (start, follower.face)):
+        self._followers[tracklet] = self._new_follower(face)
+        self._recent.append(tracklet)
+        self._tracklets.append(tracklet)
+
+    def _follow_backwards(self, tracklet: Tracklet) -> None:
+        """Extend a new tracklet back through the held pictures, until its face is lost or is another tracklet's."""
+        follower = self._new_follower(tracklet.keyframes.first_face)
+        for frame in reversed(self._held.frames[:-1]):
+            box_before_step = follower.face.box
+            step = follower.step(self._held[frame])
+            # Both boxes count: a fast face can step onto an earlier tracklet of its own that it was clear of before.
+            if self._is_tracked(box_before_step, frame) or self._is_tracked(follower.face.box, frame):
                 break
-            if not found:
-                stretch.starts_suddenly = follower.lost_suddenly
+            if step.is_lost:
+                tracklet.starts_suddenly = step is Step.LOST_SUDDENLY
                 break
-            stretch.first = number
-            if follower.age == 0:
-                stretch.mark(number, follower.face)
-        if stretch.first < self._number:
-            stretch.looks.insert(0, self._kept_look(self._held[stretch.first - self._number - 1], stretch.faces[0].box))
+            tracklet.first_frame = frame
+            if step.is_keyframe:
+                tracklet.keyframes.add(frame, follower.face)
 
-    def _crop_oldest(self, count: int) -> None:
-        oldest = self._number - len(self._held) + 1
-        pictures = [self._held.popleft() for _ in range(count)]
-        for stretch in self._recent:
-            start = stretch.before.last + 1 if stretch.before else stretch.first
-            for low, high in ((start, stretch.first), (stretch.first, stretch.last + 1)):
-                if numbers := range(max(low, oldest), min(high, oldest + count)):
-                    shown = pictures[numbers.start - oldest : numbers.stop - oldest]
-                    stretch.crops.append(self._crops(stretch, numbers, shown))
-        self._recent = [stretch for stretch in self._recent if stretch.last >= oldest + count - 1]
+        if tracklet.first_frame < self._frame:
+            tracklet.appearances.insert(0, self._keep_appearance(tracklet.first_frame, tracklet.keyframes.first_face))
 
-    def _crops(self, stretch: Stretch, numbers: range, pictures: list[Picture]) -> Crops:
-        size = self._settings.crop_size
-        path = stretch.path(numbers, self._frame_step_s)
-        transforms = crop_transforms(path, self._settings)
-        images = []
-        for picture, transform in zip(pictures, transforms, strict=True):
-            rgb = picture.cut(transform, size, size, tone_map=True)
-            images.append(self._spool.keep(encode_image(rgb, self._settings)))
-        return Crops(numbers, images, path.astype(np.float32), transforms.astype(np.float32))
+    def _is_tracked(self, box: np.ndarray, frame: int) -> bool:
+        """Whether a tracklet already has the face at `box` in that frame."""
+        faces = (tracklet.keyframes.face_near(frame) for tracklet in self._recent if frame in tracklet.frames)
+        return any(overlaps(face.box, box, of_smaller=True) > _SAME_FACE_OVERLAP for face in faces)
+
+    def _predecessor_of(self, tracklet: Tracklet) -> Tracklet | None:
+        """The last tracklet to end where this one starts, if the gap is short and its pictures are still held."""
+        start_place = squares(tracklet.keyframes.first_face.box, _SAME_PLACE_SCALE)
+        overlap_of = {}
+        for other in self._recent:
+            gap_is_short = 0 <= _gap_between(other, tracklet.first_frame) <= self._max_gap
+            gap_is_held = other.last_frame + 1 in self._held.frames
+            if gap_is_short and gap_is_held:
+                end_place = squares(other.keyframes.last_face.box, _SAME_PLACE_SCALE)
+                overlap_of[other] = overlaps(end_place, start_place)
+        candidates = [other for other, overlap in overlap_of.items() if overlap > _SAME_PLACE_OVERLAP]
+        return max(candidates, key=lambda other: (other.last_frame, overlap_of[other]), default=None)
+
+    def _new_follower(self, face: Face) -> Follower:
+        return Follower(self._detector, self._held[self._frame], face, refine_every=self._refine_every)
+
+    def _keep_appearance(self, frame: int, face: Face) -> KeptAppearance:
+        return Appearance.at(self._held[frame], face.box).kept_in(self._spool)
+
+    # Letting pictures go
+
+    def _frames_to_hold(self, picture: Picture, *, awaits_face: bool) -> int:
+        """How many of the newest pictures cannot be cropped yet, as far as memory allows."""
+        # A frame's crop depends on the whole smoothing window, whose end depends on the next keyframe.
+        wanted = self._smoothing_radius + self._refine_every
+        if awaits_face:
+            wanted += self._max_gap
+        affordable = _MAX_HELD_BYTES // picture.nbytes - _CROP_BATCH_FRAMES
+        return min(wanted, max(affordable, _MIN_HELD_FRAMES))
+
+    def _crop_and_drop_oldest(self, count: int) -> None:
+        frames = self._held.frames[:count]
+        for tracklet in self._recent:
+            self._cropper.crop(tracklet, frames)
+        self._held.drop_oldest(count)
+        # A tracklet can be continued for as long as the frame after its last is held.
+        self._recent = [tracklet for tracklet in self._recent if tracklet.last_frame + 1 >= frames.stop]
+
+    def _in_frames(self, seconds: float) -> int:
+        return max(1, round(seconds / self._frame_step_s))
+
+
+def _gap_between(tracklet: Tracklet, frame: int) -> int:
+    """How many frames lie between the tracklet's last and `frame`. It is negative unless `frame` is later."""
+    return frame - tracklet.last_frame - 1
+
+
+def _is_somebody_else(appearance: Appearance, tracklet: Tracklet, *, is_passing: bool) -> bool:
+    """Whether another face has taken this one's place too gradually for its follower to notice.
+
+    That happens when one passes in front of the other, and in a dissolve.
+    """
+    previous = tracklet.appearances[-1].load()
+    if is_passing:
+        return not appearance.matches(previous)
+    return appearance.colour_likeness(previous) < _MIN_GRADUAL_COLOUR_LIKENESS

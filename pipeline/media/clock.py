@@ -1,46 +1,79 @@
-"""From a container's timestamps, which may be missing, shuffled or broken, to the times at which frames are shown."""
+"""From a container's timestamps, which may be missing, shuffled or broken, to the times at which frames are shown.
+
+Missing timestamps are filled in from the nearest earlier one. The frames are then divided into unbroken runs, wherever
+the timestamps restart or leap. Each run is sorted, and placed one frame step after the run before it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-# Timestamps that fall back by more than this have restarted, as where recordings were joined.
+# Timestamps that fall back by more than this have restarted, as where recordings were joined. A smaller step back is
+# only a frame in coding order.
 RESTART_S = 1.0
 
 
 @dataclass(frozen=True)
 class Clock:
+    """When a video's frames are shown, and how that relates to the timestamps, by which the sound is placed."""
+
     times_s: np.ndarray  # [T], increasing from 0
     origins_s: list[float]  # for each unbroken run of frames, a timestamp less its time
 
 
 def usual_step_s(stamps_s: Sequence[float | None]) -> float | None:
-    """The median time from one frame to the next, where the timestamps tell it."""
+    """The median time from one frame to the next, or None where the timestamps do not tell it."""
     stamps = np.array(stamps_s, np.float64)
-    known = np.flatnonzero(np.isfinite(stamps))
-    steps = np.diff(stamps[known]) / np.diff(known)
-    return float(np.median(steps[steps > 0])) if (steps > 0).any() else None
+    stamped_frames = np.flatnonzero(np.isfinite(stamps))
+    steps = np.diff(stamps[stamped_frames]) / np.diff(stamped_frames)
+    forward_steps = steps[steps > 0]
+    if len(forward_steps) == 0:
+        return None
+    return float(np.median(forward_steps))
 
 
 def clock_of(stamps_s: Sequence[float | None], frame_step_s: float, max_gap_s: float) -> Clock:
-    """A gap of more than `max_gap_s` is a break in the timestamps, and no pause.
+    """Give every frame a time.
 
     Raw streams have no timestamps, MPEG-PS omits some, and AVI gives them in coding order.
+
+    Args:
+        stamps_s: Each frame's timestamp, or None where it has none.
+        frame_step_s: The usual time from one frame to the next.
+        max_gap_s: A longer step is a break in the timestamps, and no pause.
     """
     stamps = np.array(stamps_s, np.float64)
-    known, ticks = np.flatnonzero(np.isfinite(stamps)), np.arange(len(stamps)) * frame_step_s
-    if not len(known):
-        return Clock(ticks, [0.0])
-    nearest = known[np.maximum(np.searchsorted(known, np.arange(len(stamps)), "right") - 1, 0)]
-    stamps = stamps[nearest] + (ticks - ticks[nearest])
+    even_times_s = np.arange(len(stamps)) * frame_step_s
+    if not np.isfinite(stamps).any():
+        return Clock(even_times_s, [0.0])
+    stamps = _filled_in(stamps, even_times_s)
 
-    steps = np.diff(stamps)
-    back_at_start = (steps < 0) & (stamps[1:] == stamps[0])
-    breaks = np.flatnonzero((steps < -RESTART_S) | back_at_start | (steps > max_gap_s)) + 1
-    runs: list[np.ndarray] = []
+    times_by_run = []
     origins_s = []
-    for run in map(np.sort, np.split(stamps, breaks)):
-        origins_s.append(float(run[0] - (runs[-1][-1] + frame_step_s if runs else 0)))
-        runs.append(run - origins_s[-1])
-    return Clock(np.concatenate(runs), origins_s)
+    start_s = 0.0
+    for run in np.split(stamps, _breaks(stamps, max_gap_s)):
+        origin_s = float(run.min() - start_s)
+        times_s = np.sort(run) - origin_s
+        origins_s.append(origin_s)
+        times_by_run.append(times_s)
+        start_s = times_s[-1] + frame_step_s
+    return Clock(np.concatenate(times_by_run), origins_s)
+
+
+def _filled_in(stamps: np.ndarray, even_times_s: np.ndarray) -> np.ndarray:
+    """Replace each NaN by counting frame steps from the last timestamp before it, or else from the first of all."""
+    stamped_frames = np.flatnonzero(np.isfinite(stamps))
+    stamped_so_far = np.searchsorted(stamped_frames, np.arange(len(stamps)), "right")
+    anchors = stamped_frames[np.maximum(stamped_so_far - 1, 0)]
+    return stamps[anchors] + (even_times_s - even_times_s[anchors])
+
+
+def _breaks(stamps: np.ndarray, max_gap_s: float) -> np.ndarray:
+    """The frames that begin a new run."""
+    steps = np.diff(stamps)
+    restarts = steps < -RESTART_S
+    # A recording that is shorter than `RESTART_S` restarts by less, but at the very first timestamp.
+    returns_to_first = (steps < 0) & (stamps[1:] == stamps[0])
+    leaps = steps > max_gap_s
+    return np.flatnonzero(restarts | returns_to_first | leaps) + 1

@@ -1,4 +1,8 @@
-"""Opening a video file safely, checking that it is whole and within limits, and decoding its pictures."""
+"""Opening a video file safely, checking that it is whole and within limits, and decoding its pictures.
+
+A file is read twice. `inspect_video` walks its packets, which is quick, and refuses a truncated or oversized file
+before any work is spent on it. `decode_pictures` then yields its frames.
+"""
 
 import io
 import itertools
@@ -17,18 +21,30 @@ from .clock import clock_of, usual_step_s
 from .picture import Display, Picture
 from .truncation import lacks_its_ending
 
+# These limits bound the temporary space, memory and time that one file can take from a worker.
 MAX_FILE_BYTES = 32 * 2**30
-MAX_PIXELS = 8192 * 4608
+MAX_PIXELS = 8192 * 4608  # 8K
 MAX_DURATION_S = 3600
-MAX_FRAMES = 220_000
-# Where a broadcast format's timestamps leap by more than this, FFmpeg too plays straight on.
-_MAX_GAP_S = {"mpegts": 10.0, "mpeg": 10.0}
-_BURST_FRAMES, _BURST_PIXELS = 24, 50_000_000
+MAX_FRAMES = 220_000  # a little over an hour at 60 frames a second
+# A video that was cut to an hour may run a few frames over.
+_DURATION_SLACK_S = 1
+
 # Containers that hold their own media. Playlists and concat lists would make FFmpeg read other files or addresses.
-_FORMATS = (
+_ALLOWED_FORMATS = (
     "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,rm,ogg,mxf,nut,dv,gif,ivf,yuv4mpegpipe,h264,hevc,m4v,"
     "mp3,wav,flac,aac"
 )
+# MPEG-TS and MPEG-PS, in which recordings are joined by putting them end to end.
+_BROADCAST_FORMATS = ("mpegts", "mpeg")
+# Where a broadcast format's timestamps leap by more than this, FFmpeg too plays straight on.
+_MAX_BROADCAST_GAP_S = 10.0
+# The rate of a stream that states none and has no timestamps, as in FFmpeg.
+_DEFAULT_FRAME_RATE = 25
+
+# Frames are decoded this many ahead: about a second of video.
+_BURST_FRAMES = 24
+# Frames larger than 1080p are decoded fewer at a time, so that a burst takes no more memory than this many pixels.
+_BURST_PIXELS = 50_000_000
 
 
 class RefusedVideoError(AvshardsError):
@@ -49,138 +65,223 @@ class VideoFacts:
     max_gap_s: float  # the longest step in the timestamps that is a pause
 
 
+@dataclass(frozen=True)
+class _Packets:
+    """What a walk over a file's packets finds."""
+
+    stamps_s: list[float | None]  # the decoding time of each packet of the video stream
+    stream_bytes: int  # their sizes together
+    stream_end: int  # where in the file the last of them ends
+    any_cut_short: bool  # in any stream
+
+
 @contextmanager
 def open_container(file: BinaryIO) -> Iterator[InputContainer]:
-    """Open `file` from its start. FFmpeg reads nothing else, and its errors become `RefusedVideoError`."""
+    """Open `file` from its start, so that FFmpeg reads nothing else.
+
+    Raises:
+        RefusedVideoError: FFmpeg fails to open the file, or fails within the `with` block.
+    """
     file.seek(0)
-    options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+    options = {"format_whitelist": _ALLOWED_FORMATS, "protocol_whitelist": "none"}
     try:
         container = av.open(file, "r", container_options=options, metadata_errors="replace")
     except av.FFmpegError as error:
-        raise RefusedVideoError(
-            Status.UNREADABLE, f"not a video file, or cut off before its index: {error.strerror}"
-        ) from error
+        raise _unreadable(f"not a video file, or cut off before its index: {error.strerror}") from error
     with container:
         try:
             yield container
         except av.FFmpegError as error:
-            raise RefusedVideoError(Status.UNREADABLE, f"damaged or truncated: {error.strerror}") from error
+            raise _unreadable(f"damaged or truncated: {error.strerror}") from error
 
 
 def video_stream(container: InputContainer) -> av.VideoStream:
-    """The stream that a player shows. Cover art is not one, and a thumbnail only where there is no other."""
-    best = container.streams.best("video")
-    moving = [
-        stream for stream in container.streams.video if av.stream.Disposition.attached_pic not in stream.disposition
-    ]
-    if not moving:
-        raise RefusedVideoError(
-            Status.UNREADABLE, "it has no video stream" + ", only audio" * bool(container.streams.audio)
-        )
-    stream = max(moving, key=lambda stream: (stream.codec_context is not None, stream.frames != 1, stream is best))
-    if stream.codec_context is None:
-        raise RefusedVideoError(Status.UNREADABLE, "FFmpeg has no decoder for its video stream")
-    stream.codec_context.thread_count = 1
-    return stream
+    """The stream that a player shows, set to decode on one thread.
+
+    Cover art is never chosen, and a thumbnail only where there is no other.
+
+    Raises:
+        RefusedVideoError: There is no such stream, or no decoder for it.
+    """
+    ffmpegs_choice = container.streams.best("video")
+    cover_art = av.stream.Disposition.attached_pic
+    candidates = [stream for stream in container.streams.video if cover_art not in stream.disposition]
+    if not candidates:
+        if container.streams.audio:
+            raise _unreadable("it has no video stream, only audio")
+        raise _unreadable("it has no video stream")
+
+    def preference(stream: av.VideoStream) -> tuple[bool, bool, bool]:
+        has_decoder = stream.codec_context is not None
+        is_thumbnail = stream.frames == 1
+        return has_decoder, not is_thumbnail, stream is ffmpegs_choice
+
+    chosen = max(candidates, key=preference)
+    if chosen.codec_context is None:
+        raise _unreadable("FFmpeg has no decoder for its video stream")
+    chosen.codec_context.thread_count = 1
+    return chosen
 
 
 def inspect_video(file: BinaryIO) -> VideoFacts:
-    """Walk the packets without decoding, to refuse a truncated or oversized file quickly. Headers are not trusted."""
-    file_bytes = file.seek(0, io.SEEK_END)
-    with open_container(file) as container, _ffmpeg_errors() as errors:
-        stream, name = video_stream(container), container.format.name
-        tick_s = float(stream.time_base or 0)
-        _check_size(stream.width, stream.height)
-        stamps_s: list[float | None] = []
-        stream_bytes, stream_end, cut_short = 0, 0, {}
-        for packet in container.demux():
-            # Broadcast formats also mark a packet where recordings were joined, so only their last one counts.
-            if packet.is_corrupt or (packet.size and name in _MAX_GAP_S):
-                cut_short[packet.stream_index] = packet.is_corrupt
-            if packet.stream is stream and packet.size:
-                stream_bytes, stream_end = stream_bytes + packet.size, (packet.pos or 0) + packet.size
-                stamps_s.append(None if packet.dts is None else packet.dts * tick_s)
-                if len(stamps_s) > MAX_FRAMES:
-                    raise RefusedVideoError(Status.TOO_LARGE, f"it has more than the limit of {MAX_FRAMES:,} frames")
-        if (
-            any(cut_short.values())
-            or any(entry.pos + entry.size > file_bytes for entry in stream.index_entries[-1:])
-            or any("ended prematurely" in message for *_, message in errors)
-            or lacks_its_ending(file, name)
-            or (name == "mxf" and len(stamps_s) < (stream.duration or 0))
-            or (name == "yuv4mpegpipe" and stream_end < file_bytes)
-        ):
-            raise RefusedVideoError(Status.UNREADABLE, f"truncated: the data breaks off after {len(stamps_s)} frames")
+    """Walk a file's packets without decoding them. Its header's frame count and duration are not trusted.
 
-        step_s = usual_step_s(stamps_s) or float(1 / (stream.codec_context.framerate or stream.guessed_rate or 25))
-        max_gap_s = max(_MAX_GAP_S.get(name, math.inf), 2 * step_s)
-        check_duration(clock_of(stamps_s, step_s, max_gap_s).times_s.max(initial=0))
-        return VideoFacts(stream.codec_context.codec.canonical_name, stream_bytes, step_s, max_gap_s)
+    Raises:
+        RefusedVideoError: The file is no video, is truncated, or is past a limit.
+    """
+    file_bytes = file.seek(0, io.SEEK_END)
+    with open_container(file) as container, _logged_errors() as log:
+        stream = video_stream(container)
+        format_name = container.format.name
+        _check_size(stream.width, stream.height)
+        packets = _walk_packets(container, stream)
+        if (
+            packets.any_cut_short
+            or _falls_short_of_header(stream, packets, format_name, file_bytes)
+            # Matroska's demuxer reports a truncated file only in the log.
+            or any("ended prematurely" in message for _, _, message in log)
+            or lacks_its_ending(file, format_name)
+        ):
+            raise _unreadable(f"truncated: the data breaks off after {len(packets.stamps_s)} frames")
+
+        frame_step_s = usual_step_s(packets.stamps_s) or _stated_step_s(stream)
+        max_gap_s = math.inf
+        if format_name in _BROADCAST_FORMATS:
+            # In a very slow video, an ordinary step must not count as a leap.
+            max_gap_s = max(_MAX_BROADCAST_GAP_S, 2 * frame_step_s)
+        clock = clock_of(packets.stamps_s, frame_step_s, max_gap_s)
+        check_duration(clock.times_s.max(initial=0))
+        return VideoFacts(stream.codec_context.codec.canonical_name, packets.stream_bytes, frame_step_s, max_gap_s)
 
 
 def check_duration(duration_s: float) -> None:
-    if duration_s > MAX_DURATION_S + 1:
+    """Raise `RefusedVideoError` if a video of this length is past the limit."""
+    if duration_s > MAX_DURATION_S + _DURATION_SLACK_S:
         raise RefusedVideoError(Status.TOO_LARGE, f"it lasts {duration_s:.0f} s, and the limit is {MAX_DURATION_S} s")
 
 
 def decode_pictures(file: BinaryIO) -> Iterator[Picture]:
-    """Every frame in the order shown, at the size of the first, with the container's own timestamps."""
+    """Yield every frame in the order shown, at the size of the first, with the container's own timestamps.
+
+    Raises:
+        RefusedVideoError: A frame is damaged or too large, or there is none.
+    """
     with open_container(file) as container:
-        stream, display = video_stream(container), None
-        for number, frame in enumerate(_in_bursts(_frames(container, stream))):
+        stream = video_stream(container)
+        display = None
+        for number, frame in enumerate(_in_bursts(_decode_frames(container, stream))):
             if frame.is_corrupt:
-                raise RefusedVideoError(
-                    Status.UNREADABLE, f"damaged or truncated: frame {number} does not decode whole"
-                )
-            if display is None or not display.suits(frame):
-                _check_size(frame.width, frame.height)
-                aspect = float(stream.sample_aspect_ratio or 1)
-                display = Display(frame, pixel_aspect=aspect, size=display.size if display else None)
-                _check_size(*display.size)
+                raise _unreadable(f"damaged or truncated: frame {number} does not decode whole")
+            if display is None:
+                display = _checked_display(frame, stream, size=None)
+            elif not display.suits(frame):
+                display = _checked_display(frame, stream, size=display.size)
             yield Picture(frame, display)
         if display is None:
-            raise RefusedVideoError(Status.UNREADABLE, "its video stream holds no frame that decodes")
+            raise _unreadable("its video stream holds no frame that decodes")
 
 
-def _frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    delay, started = None, False
+def _walk_packets(container: InputContainer, stream: av.VideoStream) -> _Packets:
+    is_broadcast = container.format.name in _BROADCAST_FORMATS
+    tick_s = float(stream.time_base or 0)
+    stamps_s: list[float | None] = []
+    stream_bytes = 0
+    stream_end = 0
+    streams_cut_short = set()
+    for packet in container.demux():
+        if packet.is_corrupt:
+            streams_cut_short.add(packet.stream_index)
+        elif is_broadcast and packet.size > 0:
+            # These formats also mark a packet where recordings were joined, so only a stream's last one counts.
+            streams_cut_short.discard(packet.stream_index)
+
+        if packet.stream is stream and packet.size > 0:
+            stamps_s.append(None if packet.dts is None else packet.dts * tick_s)
+            stream_bytes += packet.size
+            stream_end = (packet.pos or 0) + packet.size
+            if len(stamps_s) > MAX_FRAMES:
+                raise RefusedVideoError(Status.TOO_LARGE, f"it has more than the limit of {MAX_FRAMES:,} frames")
+    return _Packets(stamps_s, stream_bytes, stream_end, any_cut_short=bool(streams_cut_short))
+
+
+def _falls_short_of_header(stream: av.VideoStream, packets: _Packets, format_name: str, file_bytes: int) -> bool:
+    """Whether the file holds less than its index or header calls for."""
+    if any(last_entry.pos + last_entry.size > file_bytes for last_entry in stream.index_entries[-1:]):
+        return True
+    if format_name == "mxf":
+        # Its duration is counted in frames.
+        return len(packets.stamps_s) < (stream.duration or 0)
+    if format_name == "yuv4mpegpipe":
+        # It holds only frames of one size, so bytes that are left over are part of one.
+        return packets.stream_end < file_bytes
+    return False
+
+
+def _stated_step_s(stream: av.VideoStream) -> float:
+    frame_rate = stream.codec_context.framerate or stream.guessed_rate or _DEFAULT_FRAME_RATE
+    return float(1 / frame_rate)
+
+
+def _decode_frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    is_avi = container.format.name == "avi"
+    b_frame_delay = None
+    has_seen_keyframe = False
     for packet in container.demux(stream):
         # AVI has no presentation times. FFmpeg's guesses run late by the B-frame delay, which the sound does not share.
-        if container.format.name == "avi" and packet.pts is not None and packet.dts is not None:
-            delay = packet.pts - packet.dts if delay is None else delay
-            packet.pts -= delay
-        started |= packet.is_keyframe
+        if is_avi and packet.pts is not None and packet.dts is not None:
+            if b_frame_delay is None:
+                b_frame_delay = packet.pts - packet.dts
+            packet.pts -= b_frame_delay
+        if packet.is_keyframe:
+            has_seen_keyframe = True
         try:
             yield from stream.decode(packet)
         except av.InvalidDataError:
             # A recording of a broadcast begins with packets that need earlier ones.
-            if started:
+            if has_seen_keyframe:
                 raise
 
 
 def _in_bursts(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-    """Decoding a frame empties the processor's caches, which makes the small steps between frames ten times slower."""
+    """Yield the same frames, but decode many in a row before the caller works on them.
+
+    Decoding a frame empties the processor's caches, which makes the small steps between frames ten times slower.
+    """
     for first in frames:
         yield first
-        yield from list(itertools.islice(frames, min(_BURST_FRAMES, _BURST_PIXELS // (first.width * first.height))))
+        burst_length = min(_BURST_FRAMES, _BURST_PIXELS // (first.width * first.height))
+        # Building the list is what decodes the whole burst at once.
+        yield from list(itertools.islice(frames, burst_length))
+
+
+def _checked_display(frame: av.VideoFrame, stream: av.VideoStream, *, size: tuple[int, int] | None) -> Display:
+    _check_size(frame.width, frame.height)
+    display = Display(frame, pixel_aspect=float(stream.sample_aspect_ratio or 1), size=size)
+    # Oblong pixels can make a frame far larger as displayed.
+    _check_size(*display.size)
+    return display
 
 
 def _check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
-        raise RefusedVideoError(
-            Status.TOO_LARGE, f"its frames are {width}×{height}, and the limit is {MAX_PIXELS:,} pixels"
-        )
+        cause = f"its frames are {width}×{height}, and the limit is {MAX_PIXELS:,} pixels"
+        raise RefusedVideoError(Status.TOO_LARGE, cause)
+
+
+def _unreadable(cause: str) -> RefusedVideoError:
+    return RefusedVideoError(Status.UNREADABLE, cause)
 
 
 @contextmanager
-def _ffmpeg_errors() -> Iterator[list[tuple[int, str, str]]]:
-    """Matroska's demuxer reports a truncated file only in the log."""
-    level, skipping = av.logging.get_level(), av.logging.get_skip_repeated()
+def _logged_errors() -> Iterator[list[tuple[int, str, str]]]:
+    """Collect the errors that FFmpeg logs, each as its level, its source and its message."""
+    former_level = av.logging.get_level()
+    former_skip_repeated = av.logging.get_skip_repeated()
     av.logging.set_level(av.logging.ERROR)
     av.logging.set_skip_repeated(False)
     try:
-        with av.logging.Capture() as errors:
-            yield errors
+        with av.logging.Capture() as log:
+            yield log
     finally:
-        av.logging.set_level(level)
-        av.logging.set_skip_repeated(skipping)
+        av.logging.set_level(former_level)
+        av.logging.set_skip_repeated(former_skip_repeated)

@@ -1,9 +1,11 @@
 """A decoded frame, addressed as a player shows it, from which small pieces are cut without converting the whole.
 
+A frame as coded may lie on its side, be mirrored or have oblong pixels, and is usually YUV. To put all that right for
+a whole frame would be wasted on a face. So a piece is asked for by a transform into the frame as displayed, which is
+carried on into the frame as coded. Only that piece is then resampled from the decoder's planes, and converted to RGB.
+
 Coordinates lie on pixel edges: a frame covers 0 to width and 0 to height. A transform is an affine [2, 3].
 """
-
-import math
 
 import av
 import cv2
@@ -11,46 +13,61 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from .colour import YuvColour
+from .resampling import Affine, resample, warp
 
 
 class Display:
-    """How a stream's frames are shown: turned, mirrored, stretched to square pixels, and fitted into `size`."""
+    """How a stream's frames are shown: turned, mirrored, stretched to square pixels, and fitted into a size.
+
+    Args:
+        frame: One of the frames.
+        pixel_aspect: A coded pixel's width over its height.
+        size: The width and height to fit the frames into, without distortion. By default they keep their own.
+    """
 
     def __init__(self, frame: av.VideoFrame, *, pixel_aspect: float = 1, size: tuple[int, int] | None = None) -> None:
-        self._form = _form(frame)
+        self._layout = _layout_of(frame)
         self.colour = YuvColour(frame) if YuvColour.suits(frame) else None
-        self.converter = VideoReformatter()
+        self.converter = VideoReformatter()  # for whole frames
 
-        turn = np.eye(2)
-        if (side_data := frame.side_data.get("DISPLAYMATRIX")) is not None:
-            tagged = np.frombuffer(bytes(side_data), np.int32).reshape(3, 3)[:2, :2].T.astype(float)
-            if np.linalg.det(tagged):
-                turn = tagged / np.linalg.norm(tagged, axis=0)
-        linear, coded = turn * (pixel_aspect, 1), np.array([frame.width, frame.height])
-        extent = np.abs(linear) @ coded
-        self.size = size or (max(1, round(extent[0])), max(1, round(extent[1])))
-        inverse = np.linalg.inv(linear * (min(size / extent) if size else 1))
-        self.to_coded = np.column_stack([inverse, coded / 2 - inverse @ self.size / 2])
-        self.is_plain = np.allclose(self.to_coded, np.eye(2, 3))
+        coded_size = np.array([frame.width, frame.height])
+        to_displayed = _orientation_of(frame) * (pixel_aspect, 1)
+        own_size = np.abs(to_displayed) @ coded_size
+        if size is None:
+            own_width, own_height = own_size
+            size = (max(1, round(own_width)), max(1, round(own_height)))
+        else:
+            to_displayed = to_displayed * min(size / own_size)
+        self.size = size
+
+        linear = np.linalg.inv(to_displayed)
+        # The centre of the displayed frame is the centre of the coded one.
+        shift = coded_size / 2 - linear @ size / 2
+        self.to_coded = np.column_stack([linear, shift])
+        self.is_as_coded = np.allclose(self.to_coded, np.eye(2, 3))
 
     def suits(self, frame: av.VideoFrame) -> bool:
-        return _form(frame) == self._form
+        """Whether `frame` has the size and colour format that this was made for. A stream can change them midway."""
+        return _layout_of(frame) == self._layout
 
 
 class Picture:
+    """One decoded frame. Its `width` and `height` are as displayed, and `stamp_s` is its timestamp, if it has one."""
+
     def __init__(self, frame: av.VideoFrame, display: Display) -> None:
         self.stamp_s: float | None = frame.time
         self.width, self.height = display.size
-        self._frame, self._display = frame, display
+        self._frame = frame
+        self._display = display
+        # Y, U and V where `YuvColour` can convert them, and otherwise one plane of RGB.
         if display.colour:
-            dtype = display.colour.dtype
-            # Views of the decoder's own memory, which later frames are predicted from: never write to them.
-            self._planes = [np.frombuffer(p, dtype).reshape(p.height, -1)[:, : p.width] for p in frame.planes]  # type: ignore[call-overload]
+            self._planes = [_view_of(plane, display.colour.dtype) for plane in frame.planes]
         else:
-            self._planes = [self._converted()]
+            self._planes = [self._coded_rgb()]
 
     @classmethod
     def from_rgb(cls, rgb: np.ndarray, stamp_s: float | None) -> "Picture":
+        """A picture of uint8 RGB [H, W, 3], with this timestamp."""
         frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(rgb), format="rgb24")
         picture = cls(frame, Display(frame))
         picture.stamp_s = stamp_s
@@ -58,86 +75,94 @@ class Picture:
 
     @property
     def nbytes(self) -> int:
+        """The memory that its pixels take."""
         return sum(plane.nbytes for plane in self._planes)
 
     def to_rgb(self) -> np.ndarray:
         """The whole picture, uint8 [height, width, 3]."""
-        if self._display.is_plain and not (self._display.colour and self._display.colour.hdr):
-            return self._converted()
+        is_hdr = self._display.colour is not None and self._display.colour.hdr is not None
+        if self._display.is_as_coded and not is_hdr:
+            return self._coded_rgb()
         return self.cut(np.eye(2, 3), self.width, self.height, tone_map=True)
 
     def cut(self, transform: np.ndarray, width: int, height: int, *, tone_map: bool = False) -> np.ndarray:
-        """uint8 RGB [height, width, 3]. `transform` takes its points to the picture's; the edges repeat outwards."""
-        coded = self._to_coded(transform)
-        if not self._display.colour:
-            return _resample(self._planes[0], coded, width, height)
+        """Cut out a piece. Where it runs over the picture's edge, the edge is repeated.
+
+        Args:
+            transform: From a point of the piece to the picture; `placed` makes an upright one.
+            width: The piece's, in pixels.
+            height: The piece's, in pixels.
+            tone_map: Bring HDR into BT.709, as a piece that is stored or shown needs.
+
+        Returns:
+            uint8 RGB [height, width, 3].
+        """
+        to_coded = self._to_coded(transform)
+        colour = self._display.colour
+        if colour is None:
+            return resample(self._planes[0], to_coded, width, height)
+
         luma, blue, red = self._planes
-        across, down = round(luma.shape[1] / blue.shape[1]), round(luma.shape[0] / blue.shape[0])
-        chroma = [value / (across if place < 3 else down) for place, value in enumerate(coded)]
-        planes = [_resample(plane, at, width, height) for plane, at in ((luma, coded), (blue, chroma), (red, chroma))]
-        return self._display.colour.to_rgb(planes, tone_map=tone_map)
+        luma_height, luma_width = luma.shape
+        chroma_height, chroma_width = blue.shape
+        to_chroma = to_coded.into_reduced(round(luma_width / chroma_width), round(luma_height / chroma_height))
+        pieces = [
+            resample(luma, to_coded, width, height),
+            resample(blue, to_chroma, width, height),
+            resample(red, to_chroma, width, height),
+        ]
+        return colour.to_rgb(pieces, tone_map=tone_map)
 
-    def glimpse(self, transform: np.ndarray, width: int, height: int) -> np.ndarray:
-        """Like `cut`, but grey and rough: four points a pixel, whatever the scale. For noticing change."""
-        a, b, x, c, d, y = self._to_coded(transform)
-        grey = _warp(self._planes[0], [a / 2, b / 2, x, c / 2, d / 2, y], 2 * width, 2 * height)
-        grey = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
-        if not self._display.colour:
-            return cv2.cvtColor(grey, cv2.COLOR_RGB2GRAY)
-        return grey if grey.dtype == np.uint8 else cv2.convertScaleAbs(grey, alpha=255 / self._display.colour.peak)
+    def grey_thumbnail(self, transform: np.ndarray, width: int, height: int) -> np.ndarray:
+        """Like `cut`, but grey and rough, for noticing change: uint8 [height, width].
 
-    def _to_coded(self, transform: np.ndarray) -> list[float]:
-        if not self._display.is_plain:
+        Each pixel is the mean of four points, whatever the scale, so the cost does not grow with the area covered.
+        """
+        points = warp(self._planes[0], self._to_coded(transform).at_double_size(), 2 * width, 2 * height)
+        thumbnail = cv2.resize(points, (width, height), interpolation=cv2.INTER_AREA)
+        colour = self._display.colour
+        if colour is None:
+            return cv2.cvtColor(thumbnail, cv2.COLOR_RGB2GRAY)
+        if thumbnail.dtype == np.uint8:
+            return thumbnail
+        return cv2.convertScaleAbs(thumbnail, alpha=255 / colour.peak)
+
+    def _to_coded(self, transform: np.ndarray) -> Affine:
+        """Carry a transform into the displayed frame on into the coded one."""
+        if not self._display.is_as_coded:
             transform = self._display.to_coded @ np.vstack([transform, (0, 0, 1)])
-        return transform.ravel().tolist()
+        return Affine(*transform.ravel().tolist())
 
-    def _converted(self) -> np.ndarray:
-        return np.ascontiguousarray(
-            self._display.converter.reformat(self._frame, format="rgb24", threads=1).to_ndarray()
-        )
+    def _coded_rgb(self) -> np.ndarray:
+        """The whole frame as coded, converted by FFmpeg."""
+        converted = self._display.converter.reformat(self._frame, format="rgb24", threads=1)
+        return np.ascontiguousarray(converted.to_ndarray())
 
 
 def placed(left: float, top: float, scale: float) -> np.ndarray:
-    """The transform of an upright piece whose pixels are `scale` of the picture's."""
+    """The transform of an upright piece with this top left corner, whose pixels are `scale` of the picture's wide."""
     return np.array([[scale, 0, left], [0, scale, top]])
 
 
-def _form(frame: av.VideoFrame) -> tuple[int, int, str, int, int]:
+def _layout_of(frame: av.VideoFrame) -> tuple[object, ...]:
+    """All that two frames must have in common to share a display."""
     return frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
 
 
-def _resample(plane: np.ndarray, transform: list[float], width: int, height: int) -> np.ndarray:
-    """Bilinear, after removing the detail that a reduction would alias."""
-    a, b, x, c, d, y = transform
-    reduction = min(math.hypot(a, c), math.hypot(b, d))
-    if reduction < 1.1:
-        return _warp(plane, transform, width, height)
-
-    unit = 2 ** int(math.log2(reduction))
-    limits = []
-    for start, across, down, length in (
-        (x, a * width, b * height, plane.shape[1]),
-        (y, c * width, d * height, plane.shape[0]),
-    ):
-        # On a fixed grid, so that a slowly moving crop does not shimmer.
-        low = int(start + min(across, 0) + min(down, 0)) // unit - 3
-        high = int(start + max(across, 0) + max(down, 0)) // unit + 4
-        low = max(0, min(low, length // unit - 1))
-        limits.append((low * unit, max(low + 1, min(high, length // unit)) * unit))
-    (left, right), (top, bottom) = limits
-    piece = plane[top:bottom, left:right]
-    if min(piece.shape[:2]) < unit:
-        return _warp(plane, transform, width, height)
-    for _ in range(int(math.log2(unit))):
-        piece = cv2.resize(piece, (piece.shape[1] // 2, piece.shape[0] // 2), interpolation=cv2.INTER_AREA)
-    if (rest := reduction / unit) >= 1.1:
-        piece = cv2.GaussianBlur(piece, (3, 3), math.sqrt((rest**2 - 1) / 5), borderType=cv2.BORDER_REPLICATE)
-    return _warp(piece, [value / unit for value in (a, b, x - left, c, d, y - top)], width, height)
+def _orientation_of(frame: av.VideoFrame) -> np.ndarray:
+    """The matrix [2, 2] that turns and mirrors a frame as its tag asks. A missing or degenerate tag asks nothing."""
+    tag = frame.side_data.get("DISPLAYMATRIX")
+    if tag is None:
+        return np.eye(2)
+    # FFmpeg's matrix is 3 by 3, in fixed point, and multiplies a row vector.
+    display_matrix = np.frombuffer(bytes(tag), np.int32).reshape(3, 3)
+    linear = display_matrix[:2, :2].T.astype(float)
+    if np.linalg.det(linear) == 0:
+        return np.eye(2)
+    return linear / np.linalg.norm(linear, axis=0)
 
 
-def _warp(plane: np.ndarray, transform: list[float], width: int, height: int) -> np.ndarray:
-    a, b, x, c, d, y = transform
-    # OpenCV counts from pixel centres.
-    centred = np.array([[a, b, x + (a + b - 1) / 2], [c, d, y + (c + d - 1) / 2]])
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(plane, centred, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+def _view_of(plane: av.video.plane.VideoPlane, dtype: np.dtype) -> np.ndarray:
+    """A view of the decoder's own memory, which later frames are predicted from: never write to it."""
+    padded_rows = np.frombuffer(plane, dtype).reshape(plane.height, -1)  # type: ignore[call-overload]
+    return padded_rows[:, : plane.width]
