@@ -88,6 +88,12 @@ class _Keyframe:
 class Follower:
     """Follows `face`, which was found in `picture`. O-Net runs at least once in `refine_every` frames."""
 
+    # These begin anew at each keyframe.
+    _keyframe: _Keyframe
+    _frames_since_keyframe: int
+    _previous_picture: Picture
+    _previous_thumbnail: np.ndarray
+
     def __init__(self, detector: Detector, picture: Picture, face: Face, *, refine_every: int) -> None:
         self._detector = detector
         self._refine_every = refine_every

@@ -52,7 +52,8 @@ class YuvColour:
         self.dtype = np.dtype(np.uint8 if bits == 8 else np.uint16)  # of the planes
         self.peak = 2**bits - 1  # their highest level
         self.hdr = _HdrTags(frame.color_trc, frame.color_primaries) if frame.color_trc in _HDR_CURVES else None
-        self._matrix = _levels_to_rgb(frame, bits, white=np.iinfo(self.dtype).max)
+        # RGB comes out in the planes' own type, and fills its range.
+        self._matrix = _levels_to_rgb(frame, bits, white=255 if bits == 8 else 65535)
 
     @staticmethod
     def suits(frame: av.VideoFrame) -> bool:

@@ -44,7 +44,7 @@ _MATRICES = {
 }
 # The NTSC rates, such as 30000/1001, have the largest denominator in use.
 _MAX_RATE_DENOMINATOR = 1001
-# The unit of timestamps where frames do not fall on multiples of the frame step. The usual rates divide it.
+# The unit of timestamps where frames do not fall on whole frame steps. The usual steps are multiples of it.
 _UNEVEN_TICK_S = Fraction(1, 60000)
 # The samples that go to the audio encoder at a time. PyAV cuts them to the codec's own frame size.
 _AUDIO_CHUNK_SAMPLES = 4096
