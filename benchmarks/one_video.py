@@ -5,7 +5,7 @@ from pathlib import Path
 import av
 
 from avshards.core.storage import Location
-from avshards.manifests.datasets.listing import VIDEO_SUFFIXES
+from avshards.manifests.paths import VIDEO_SUFFIXES
 from avshards.pipeline import PreprocessSettings
 from avshards.pipeline.shards.shard import write_shard
 from avshards.pipeline.video import ProcessedVideo, process_video

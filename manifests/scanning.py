@@ -17,9 +17,10 @@ from ..core.storage import Location, Place
 from ..core.text import examples
 from .datasets import folder, video_list
 from .datasets.description import Description
-from .datasets.listing import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Listing, find_files, list_files
+from .datasets.listing import Listing, find_files, list_files
 from .datasets.recognition import ADAPTERS, datasets_in, recognise
 from .datasets.settings import ScanSettings
+from .paths import AUDIO_SUFFIXES, VIDEO_SUFFIXES
 from .people import with_source_folders
 from .schema import DESCRIBED, MEASURED, STORED, UNUSED, conform, key_for, with_columns
 from .splits.assign import extend_split

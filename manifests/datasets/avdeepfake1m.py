@@ -4,11 +4,13 @@ import functools
 import posixpath
 from typing import Any
 
+from ..cells import parse_choice, parse_text
+from ..paths import parse_path, parse_split
 from ..people import VOXCELEB_ID, person
 from .description import Description, Row, partly_faked, showing
 from .entries import field, read_entries, without_repeats
 from .listing import Listing
-from .values import parse_choice, parse_optional_path, parse_path, parse_split, parse_text, required
+from .values import parse_optional_path, required
 
 METADATA = "train_metadata.json or val_metadata.json"
 # Whether the video and the audio are fake.

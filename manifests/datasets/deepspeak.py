@@ -7,11 +7,13 @@ from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...core.tables import Sheet, read_table
 from ...core.text import examples
+from ..cells import parse_choice, parse_text
+from ..paths import parse_split
 from ..people import person
 from .description import REAL, Description, Row, made_by, showing, unique_rows
 from .entries import without_repeats
 from .listing import Listing
-from .values import parse_choice, parse_flag, parse_split, parse_text, parse_video_path, required
+from .values import parse_flag, parse_video_path, required
 
 METADATA = "annotations-fake.csv"
 REALS, SPLITS = "annotations-real.csv", "annotations-split-def.csv"

@@ -1,7 +1,6 @@
 """What every reader of a source returns, and the vocabulary that the readers share."""
 
 import math
-import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -87,8 +86,3 @@ def first_mentions(rows: list[Row], sheet: Sheet, notes: list[str], carried: Col
 
 def unique_rows(rows: list[Row], sheet: Sheet, notes: list[str]) -> list[Row]:
     return [rows[index] for index in first_mentions(rows, sheet, notes)]
-
-
-def without_decimal(name: str) -> str:
-    """`12` for `12.0`, which is how pandas saves whole numbers in a column with gaps."""
-    return name[:-2] if name.endswith(".0") and re.fullmatch(r"\d+\.0", name) else name

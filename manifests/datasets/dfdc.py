@@ -12,11 +12,13 @@ from typing import Any
 from ...core.errors import AvshardsError
 from ...core.tables import read_table
 from ...core.text import examples
+from ..cells import parse_text
+from ..paths import parse_path, parse_split
 from ..people import person
 from .description import Description, Row, made_by, showing, unique_rows
 from .entries import field, read_entries
 from .listing import Listing
-from .values import parse_label, parse_optional_path, parse_path, parse_split, parse_text, parse_video_path, required
+from .values import parse_label, parse_optional_path, parse_video_path, required
 
 METADATA = "metadata.json, labels.csv or dataset.json"
 _RELEASED_NAME = re.compile(rb"^\W*([a-z]{10}|[4-7]\d{3})\.mp4", re.MULTILINE)

@@ -5,10 +5,11 @@ import re
 
 from ...core.tables import read_table
 from ...core.text import examples
+from ..cells import parse_choice
 from ..people import VOXCELEB_ID, person
 from .description import REAL, Description, Row, made_by, showing
 from .listing import Listing
-from .values import parse_choice, parse_video_path, required
+from .values import parse_video_path, required
 
 METADATA = "meta_data.csv"
 # Whether the video and the audio are fake, by folder.

@@ -2,8 +2,9 @@
 
 from ...core.errors import AvshardsError
 from ...core.text import examples
+from ..paths import AUDIO_SUFFIXES
 from .description import REAL, Description, Row
-from .listing import AUDIO_SUFFIXES, Listing
+from .listing import Listing
 
 
 def read(listing: Listing) -> Description:

@@ -3,10 +3,11 @@
 import posixpath
 from typing import Any
 
+from ..paths import parse_path, parse_split
 from .description import Description, Row, partly_faked
 from .entries import field, read_entries, without_repeats
 from .listing import Listing
-from .values import parse_flag, parse_optional_path, parse_path, parse_split, required
+from .values import parse_flag, parse_optional_path, required
 
 METADATA = "metadata.min.json"
 _flag = required(parse_flag)

@@ -14,13 +14,8 @@ from pyarrow import fs
 from ...core.local_paths import is_utf8
 from ...core.storage import S3, Location
 from ...core.text import examples
+from ..paths import VIDEO_SUFFIXES
 from ..store import CACHE_FILE, MANIFEST_FILE
-
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".flv", ".wmv"),
-    *(".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".vob", ".y4m", ".nut", ".f4v", ".qt", ".dv", ".h264", ".h265", ".hevc"),
-)
-AUDIO_SUFFIXES = (".mp3", ".wav", ".flac", ".m4a", ".aac", ".ogg", ".opus", ".wma", ".aiff")
 
 NOT_UTF8 = "its name is not UTF-8; rename it"
 

@@ -1,20 +1,13 @@
 """Cells as people type them. Each parser returns None for "not known", and raises ValueError with what is allowed."""
 
-import posixpath
-import re
-import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ...core.storage import S3
-from .description import without_decimal
+from ..cells import parse_choice, parse_text
+from ..paths import parse_path
 
 T = TypeVar("T")
 
-_UNKNOWN = {"", "-", "–", "?", "n/a", "#n/a", "<na>", "null", "none", "unknown", "[]", "\\n"}
-_SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!")
-# What pasting and fixed-width exports leave behind, and nobody sees.
-_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _LABELS = {
     **dict.fromkeys(["real", "genuine", "authentic", "bonafide", "bona-fide", "pristine", "original"], "real"),
     **dict.fromkeys(["fake", "deepfake", "spoof", "manipulated", "synthetic"], "fake"),
@@ -23,30 +16,6 @@ _TRUTH = {
     **dict.fromkeys(["true", "1", "yes", "y", "t", "wahr", "vrai"], True),
     **dict.fromkeys(["false", "0", "no", "n", "f", "falsch", "faux"], False),
 }
-_SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    "unused": "unused",
-}
-
-
-def parse_text(cell: str) -> str | None:
-    """One spelling for text that looks the same, since two spellings of a name would be two people."""
-    if cell in _SPREADSHEET_ERRORS:
-        raise ValueError("that is a spreadsheet's error; type the value itself.")
-    cell = " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", cell)).split())
-    # Na and Nan are also names, so only the spellings of R and pandas count.
-    return None if cell.lower() in _UNKNOWN or cell in ("NA", "NaN", "nan") else without_decimal(cell)
-
-
-def parse_choice(cell: Any, choices: Mapping[str, T], allowed: str | None = None) -> T | None:
-    text = parse_text(str(cell))
-    if text is None:
-        return None
-    if text.lower() not in choices:
-        raise ValueError(f"it must be {allowed or 'one of ' + ', '.join(choices)}.")
-    return choices[text.lower()]
 
 
 def parse_label(cell: Any, *, fake_label: int | None = None) -> str | None:
@@ -60,21 +29,6 @@ def parse_label(cell: Any, *, fake_label: int | None = None) -> str | None:
 
 def parse_flag(cell: Any) -> bool | None:
     return parse_choice(cell, _TRUTH | {"fake": True, "real": False}, "true, false or empty")
-
-
-def parse_split(cell: Any) -> str | None:
-    return parse_choice(cell, _SPLITS, "train, val, test or empty")
-
-
-def parse_path(cell: str) -> str:
-    """Forward slashes and no detours, so that one file has one spelling."""
-    if not cell or "\0" in cell:
-        raise ValueError("every row needs the path of its video.")
-    if cell.startswith(S3):
-        return cell
-    if "://" in cell:
-        raise ValueError("it must be a file's path or an s3:// address.")
-    return posixpath.normpath(cell.replace("\\", "/"))
 
 
 def parse_video_path(cell: str) -> str:

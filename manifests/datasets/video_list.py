@@ -14,19 +14,20 @@ from ...core.errors import AvshardsError
 from ...core.storage import S3, Location
 from ...core.tables import Sheet, read_table
 from ...core.text import examples
+from ..cells import parse_text
+from ..paths import PATH_ALIASES, PathMatcher, parse_path, parse_split
 from ..people import person
 from ..schema import own_column_name
-from ..splits.matching import PathMatcher
 from .description import FAMILIES, Description, Row, first_mentions, made_by, showing
 from .settings import ScanSettings
-from .values import parse_flag, parse_label, parse_path, parse_split, parse_text
+from .values import parse_flag, parse_label
 
 COLUMNS = (
     *("path", "label", "identity", "donors", "method", "family", "video_fake", "audio_fake", "split"),
     *("original", "donor_unnamed", "race", "gender"),
 )
-ALIASES = {
-    **dict.fromkeys(["video_path", "file_path", "filepath", "filename", "file_name", "file", "video"], "path"),
+_ALIASES = {
+    **PATH_ALIASES,
     **{"donor": "donors", "videofake": "video_fake", "audiofake": "audio_fake"},
     # Rows of a manifest make a list too, and its donors must not be lost.
     "identities": "donors",
@@ -34,7 +35,7 @@ ALIASES = {
 
 
 def read(file: Location, settings: ScanSettings) -> Description:
-    sheet = read_table(file, required=["path"], aliases=ALIASES)
+    sheet = read_table(file, required=["path"], aliases=_ALIASES)
     if not len(sheet):
         raise AvshardsError(f"{file} lists no videos: it has a header and no rows.")
     notes: list[str] = []
@@ -193,7 +194,7 @@ def _link_originals(rows: list[Row], sheet: Sheet, notes: list[str]) -> None:
     if not unlisted:
         return
     matcher = PathMatcher(paths)
-    fits = {original: [paths[number] for number in matcher.rows(original)] for original in unlisted}
+    fits = {original: [paths[number] for number in matcher.possible_rows(original)] for original in unlisted}
     fakes = {row["path"] for row in rows if row["label"] == "fake" or row["original"]}
     for index, row in enumerate(rows):
         # A fake often has its original's name, in another folder.

@@ -2,105 +2,183 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.arrays import NONE, encode, is_true, tally
+from ...core.arrays import NONE, encode, equals, is_in, is_true, tally
+from ...core.text import counted
 from ..protocols import manipulation_array
-from ..schema import SPLITS, UNUSED, USABLE_STATUSES
+from ..schema import SPLITS, USABLE_STATUSES, Status
 from .leaks import describe_leaks
 from .official import plan_split
-from .people_matrix import TEST, TRAIN, VAL, footage_groups, in_a_split, lacks_donor, shown_in, split_codes
+from .people_matrix import (
+    NUM_SPLITS,
+    SPLIT_NAMES,
+    TEST,
+    TRAIN,
+    VAL,
+    footage_groups,
+    in_a_split,
+    lacks_donor,
+    shown_in,
+    split_codes,
+)
 from .record import SplitRecord, split_record
 from .settings import parse_shares
 
+# A face group with more than this share of the videos leaves too few to meet the shares with.
+_DOMINANT_GROUP_SHARE = 0.5
+# One with more than this share is reported too, if it also dwarfs the others: it has probably merged several people.
+_LARGE_GROUP_SHARE = 0.2
+# A group dwarfs the others if it has more than this many times the videos of the median group.
+_LARGE_GROUP_FACTOR = 10
+# How many missing methods a note names, so that it stays one line.
+_MOST_METHODS_NAMED = 8
+
+
+class SplitCount(NamedTuple):
+    """One row of the table that `avshards split` prints."""
+
+    split: str | None  # None for the videos without a split
+    videos: int
+    reals: int
+    fakes: int
+    people: int | None  # people or face groups on screen; None outside train, val and test, or where none is known
+
 
 def describe_split(manifest: pa.Table) -> list[str]:
+    """The notes on a manifest's split, one line each."""
     if not len(manifest):
         return []
-    record, labels = split_record(manifest) or SplitRecord(), split_codes(manifest["split"])
-    unused = Counter(manifest["unused_reason"].drop_null().to_pylist())
+    record = split_record(manifest) or SplitRecord()
+    split_of_video = split_codes(manifest["split"])
+    is_used = in_a_split(split_of_video)
     return [
-        *_own_split(manifest, record, labels),
-        *(f"Unused: {_videos(count)} ({reason})." for reason, count in sorted(unused.items())),
-        *_unknown_people(manifest, labels),
-        *_gaps(manifest, record, labels),
+        *_official_split_notes(manifest, record, split_of_video),
+        *_unused_notes(manifest),
+        *_unknown_people_notes(manifest, is_used),
+        *_face_group_notes(manifest, is_used),
+        *_gap_notes(manifest, record, split_of_video),
         *describe_leaks(manifest),
     ]
 
 
 def awaiting_split(manifest: pa.Table) -> int:
     """How many videos have no split, of those that are usable or may become so."""
-    usable = pc.is_in(manifest["status"].fill_null("pending"), pa.array(USABLE_STATUSES))
-    return int(is_true(pc.and_(usable, manifest["split"].is_null())).sum())
+    statuses = manifest["status"].fill_null(Status.PENDING)
+    is_awaiting = is_in(statuses, USABLE_STATUSES) & is_true(manifest["split"].is_null())
+    return int(is_awaiting.sum())
 
 
-def count_splits(manifest: pa.Table) -> list[tuple[str | None, int, int, int, int | None]]:
-    """For each label in use: its videos, reals, fakes, and the people or face groups on screen."""
-    table, counts = pa.table({"label": manifest["label"], "shown": shown_in(manifest)}), []
-    labels = split_codes(manifest["split"])
-    for number, split in [*enumerate([*SPLITS, UNUSED]), (NONE, None)]:
-        if len(rows := table.filter(labels == number)):
-            reals, fakes = (int(is_true(pc.equal(rows["label"], label)).sum()) for label in ("real", "fake"))
-            people = pc.count_distinct(rows["shown"]).as_py() if split in SPLITS else 0
-            counts.append((split, len(rows), reals, fakes, people or None))
+def count_splits(manifest: pa.Table) -> list[SplitCount]:
+    """Count the videos and people of train, val, test, unused and no split, leaving out any that has no video."""
+    videos = pa.table({"label": manifest["label"], "shown": shown_in(manifest)})
+    split_of_video = split_codes(manifest["split"])
+    counts = []
+    for code, name in [*SPLIT_NAMES.items(), (NONE, None)]:
+        rows = videos.filter(split_of_video == code)
+        if not len(rows):
+            continue
+        reals = int(equals(rows["label"], "real").sum())
+        fakes = int(equals(rows["label"], "fake").sum())
+        people = pc.count_distinct(rows["shown"]).as_py() if name in SPLITS else 0
+        counts.append(SplitCount(name, len(rows), reals, fakes, people or None))
     return counts
 
 
-def _own_split(manifest: pa.Table, record: SplitRecord, labels: np.ndarray) -> Iterator[str]:
+def _official_split_notes(manifest: pa.Table, record: SplitRecord, split_of_video: np.ndarray) -> Iterator[str]:
     plan = plan_split(manifest, record)
-    if (plan.given != NONE).any() or record.policy == "official":
-        carved = [SPLITS[split] for split in np.unique(labels[in_a_split(labels)]) if split not in (TRAIN, *plan.own)]
-        yield "The dataset's own split is kept" + (f", with {' and '.join(carved)} carved out." if carved else ".")
-    differing = in_a_split(labels) & (plan.given != NONE) & (labels != plan.given)
-    if differing.any():
+    is_given = plan.given != NONE
+    if is_given.any() or record.policy == "official":
+        carved = [SPLIT_NAMES[split] for split in (VAL, TEST) if split in split_of_video and split not in plan.official]
+        if carved:
+            yield f"The dataset's own split is kept, with {' and '.join(carved)} carved out."
+        else:
+            yield "The dataset's own split is kept."
+
+    differs = in_a_split(split_of_video) & is_given & (split_of_video != plan.given)
+    if differs.any():
         yield (
-            f"The dataset now lists {_videos(differing.sum())} under another split than the stored one, which stands; "
-            "`avshards split CACHE` starts anew."
+            f"The dataset now lists {counted(differs.sum(), 'video')} under another split than the stored one, which "
+            "stands; `avshards split CACHE` starts anew."
         )
 
 
-def _unknown_people(manifest: pa.Table, labels: np.ndarray) -> Iterator[str]:
-    kin = footage_groups(manifest)
-    known = np.isin(kin, kin[is_true(pc.is_valid(shown_in(manifest)))])
-    if waiting := awaiting_split(manifest):
+def _unused_notes(manifest: pa.Table) -> Iterator[str]:
+    videos_by_reason = Counter(manifest["unused_reason"].drop_null().to_pylist())
+    for reason, count in sorted(videos_by_reason.items()):
+        yield f"Unused: {counted(count, 'video')} ({reason})."
+
+
+def _unknown_people_notes(manifest: pa.Table, is_used: np.ndarray) -> Iterator[str]:
+    num_awaiting = awaiting_split(manifest)
+    if num_awaiting:
         yield (
-            f"No split for {_videos(waiting)}: nothing tells who is on screen. Name them in a list's `identity` "
-            "column, or let `avshards preprocess` group them by face."
+            f"No split for {counted(num_awaiting, 'video')}: nothing tells who is on screen. Name them in a list's "
+            "`identity` column, or let `avshards preprocess` group them by face."
         )
-    if (unchecked := in_a_split(labels) & ~known).any():
-        yield f"Nobody is named in {_videos(unchecked.sum())}, so their split is not known to be identity-disjoint."
-    if (lent := in_a_split(labels) & lacks_donor(manifest) & is_true(manifest["identity"].is_valid())).any():
-        yield f"The donor is not named for {_videos(lent.sum())}, and may be in another split."
-    groups = manifest["face_group"].filter(in_a_split(labels)).drop_null()
-    if len(groups):
-        counts = np.bincount(encode(groups)[0])
-        plural = "s" if len(counts) > 1 else ""
-        yield f"{_videos(len(groups))} in {len(counts):,} face group{plural}: disjoint by face, donors unknown."
-        share = counts.max() / in_a_split(labels).sum()
-        if share > 0.5 or (share > 0.2 and counts.max() > 10 * np.median(counts)):
-            yield (
-                f"One face group holds {share:.0%} of the videos, too many to split around. If they show several "
-                "people, raise `avshards split --face-similarity` or name them in a list's `identity` column."
-            )
+
+    # A video that names nobody is still accounted for if another of the same footage does.
+    footage_group = footage_groups(manifest)
+    shows_somebody = is_true(shown_in(manifest).is_valid())
+    is_accounted_for = np.isin(footage_group, footage_group[shows_somebody])
+    num_unchecked = (is_used & ~is_accounted_for).sum()
+    if num_unchecked:
+        yield (
+            f"Nobody is named in {counted(num_unchecked, 'video')}, so their split is not known to be "
+            "identity-disjoint."
+        )
+
+    has_identity = is_true(manifest["identity"].is_valid())
+    num_without_donor = (is_used & has_identity & lacks_donor(manifest)).sum()
+    if num_without_donor:
+        yield f"The donor is not named for {counted(num_without_donor, 'video')}, and may be in another split."
 
 
-def _gaps(manifest: pa.Table, record: SplitRecord, labels: np.ndarray) -> Iterator[str]:
-    if not in_a_split(labels).any():
+def _face_group_notes(manifest: pa.Table, is_used: np.ndarray) -> Iterator[str]:
+    face_groups = manifest["face_group"].filter(is_used).drop_null()
+    if not len(face_groups):
         return
-    methods, names = encode(manipulation_array(manifest), sort=True)
-    counts = tally(methods, np.where(in_a_split(labels), labels, NONE), (len(names), TEST + 1)).toarray()
-    for number, (split, share) in enumerate(zip(SPLITS, parse_shares(record.shares), strict=True)):
-        lacking = names.filter((counts[:, number] == 0) & (counts.sum(axis=1) > 0)).to_pylist()
-        if share and number == VAL and VAL not in labels and record.policy == "imported":
+    group_of_video, _ = encode(face_groups)
+    group_sizes = np.bincount(group_of_video)
+    yield (
+        f"{counted(len(face_groups), 'video')} in {counted(len(group_sizes), 'face group')}: "
+        "disjoint by face, donors unknown."
+    )
+
+    largest_share = group_sizes.max() / is_used.sum()
+    dwarfs_others = group_sizes.max() > _LARGE_GROUP_FACTOR * np.median(group_sizes)
+    if largest_share > _DOMINANT_GROUP_SHARE or (largest_share > _LARGE_GROUP_SHARE and dwarfs_others):
+        yield (
+            f"One face group holds {largest_share:.0%} of the videos, too many to split around. If they show several "
+            "people, raise `avshards split --face-similarity` or name them in a list's `identity` column."
+        )
+
+
+def _gap_notes(manifest: pa.Table, record: SplitRecord, split_of_video: np.ndarray) -> Iterator[str]:
+    """Notes on each split that has a share, and yet is empty or lacks a method that another split has."""
+    is_used = in_a_split(split_of_video)
+    if not is_used.any():
+        return
+    method_of_video, methods = encode(manipulation_array(manifest), sort=True)
+    videos = tally(method_of_video[is_used], split_of_video[is_used], (len(methods), NUM_SPLITS)).toarray()
+    is_method_used = videos.any(axis=1)
+    shares = parse_shares(record.shares)
+
+    for split in (TRAIN, VAL, TEST):
+        if shares[split] == 0:
+            continue
+        name = SPLIT_NAMES[split]
+        is_empty = split not in split_of_video
+        missing_methods = methods.filter(is_method_used & (videos[:, split] == 0)).to_pylist()
+        if is_empty and split == VAL and record.policy == "imported":
             yield "The lists give no val split, which training needs; --carve-val takes one from train."
-        elif share and number not in labels:
-            yield f"The {split} split is empty: there are too few separate people, or none is listed for it."
-        elif share and lacking:
-            yield f"The {split} split has no video of: {', '.join(lacking[:8])}{', ...' if lacking[8:] else '.'}"
-
-
-def _videos(count: int) -> str:
-    return f"{count:,} video{'' if count == 1 else 's'}"
+        elif is_empty:
+            yield f"The {name} split is empty: there are too few separate people, or none is listed for it."
+        elif missing_methods:
+            named = ", ".join(missing_methods[:_MOST_METHODS_NAMED])
+            ending = ", ..." if len(missing_methods) > _MOST_METHODS_NAMED else "."
+            yield f"The {name} split has no video of: {named}{ending}"

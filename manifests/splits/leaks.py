@@ -1,76 +1,127 @@
-"""What a split lets through from one side to another."""
+"""Checking a split: which people and which footage are in more than one of train, val and test."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ...core.arrays import encode, incidence, is_true, positions
-from .people_matrix import TEST, TRAIN, in_a_split, one_hot, people_by_video, split_codes
+from ...core.arrays import encode, equals, positions
+from ..copies import copy_groups
+from .people_matrix import (
+    TEST,
+    TRAIN,
+    in_a_split,
+    in_several_splits,
+    involves_any,
+    look_up,
+    membership,
+    people_by_video,
+    split_codes,
+)
 
-EXAMPLES = 5
+# Enough names or paths to look into a leak, however large it is.
+_MOST_EXAMPLES = 5
+
+LeakKind = Literal[
+    "on_screen",  # people who are seen in two splits
+    "donor",  # people who reach a second split only by lending a face or voice
+    "original",  # fakes that are parted from their original, or from its other fakes
+    "duplicate",  # identical files in two splits
+    "shared_people",  # people who are also in a second cache; the audit finds these
+    "shared_files",  # files that are also in a second cache; the audit finds these
+]
 
 
 @dataclass(frozen=True)
 class Leak:
-    # on_screen: people seen in two splits. donor: people who reach a second split only by lending a face or voice.
-    # original: fakes parted from their original or from its other fakes. duplicate: identical files.
-    # shared_people and shared_files: also in a second cache.
-    kind: Literal["on_screen", "donor", "original", "duplicate", "shared_people", "shared_files"]
+    """All cases of one way in which a model could have seen what it is tested on."""
+
+    kind: LeakKind
     count: int  # of people or of videos
     examples: list[str]  # names or paths
     message: str
 
 
 def find_leaks(manifest: pa.Table) -> list[Leak]:
-    """The leaks among train, val and test, worst first; none for a disjoint split. Face groups count as people."""
-    labels = split_codes(manifest["split"])
-    sides, cast = one_hot(labels), people_by_video(manifest)
-    leaks = []
+    """Find the leaks among train, val and test. Face groups count as people.
 
-    def report(kind: Literal["on_screen", "donor", "original", "duplicate"], found: list[str], what: str) -> None:
-        if found:
-            examples = sorted(found)[:EXAMPLES]
-            leaks.append(Leak(kind, len(found), examples, f"{what}: {len(found):,}, such as {examples[0]}."))
+    Args:
+        manifest: The videos with their split, however it was made.
 
-    def in_two_splits(groups: np.ndarray, count: int) -> np.ndarray:
-        return (incidence(groups, np.arange(len(groups)), (count, len(groups))) @ sides > 0).sum(axis=1) > 1
+    Returns:
+        One leak for each kind that occurs, worst first. The list is empty for a disjoint split.
+    """
+    split_of_video = split_codes(manifest["split"])
+    people = people_by_video(manifest)
+    is_seen_in_several = in_several_splits(membership(people.on_screen, len(people.names)), split_of_video)
+    is_involved_in_several = in_several_splits(people.involved, split_of_video)
+    is_leaking_donor = is_involved_in_several & ~is_seen_in_several
+    is_parted_fake = _is_parted_from_original(manifest, split_of_video)
+    has_copy_elsewhere = _is_in_scattered_group(copy_groups(manifest), split_of_video)
 
-    seen_twice = in_two_splits(cast.on_screen, len(cast.names))
-    involved_twice = (cast.involved.T @ sides > 0).sum(axis=1) > 1
-    report("on_screen", [cast.names[n] for n in np.flatnonzero(seen_twice)], "People on screen in two splits")
-    donors = [cast.names[n] for n in np.flatnonzero(involved_twice & ~seen_twice)]
-    report("donor", donors, "People who lend a face or voice to another split")
+    def names(is_chosen: np.ndarray) -> list[str]:
+        return [people.names[person] for person in np.flatnonzero(is_chosen)]
 
-    def paths(rows: np.ndarray) -> list[str]:
-        return manifest["path"].filter(rows & in_a_split(labels)).to_pylist()
+    def paths(is_chosen: np.ndarray) -> list[str]:
+        return manifest["path"].filter(is_chosen & in_a_split(split_of_video)).to_pylist()
 
-    original_labels = np.append(labels, -1)[positions(manifest["original"], manifest["path"])]
-    originals, distinct = encode(manifest["original"])
-    scattered = np.append(in_two_splits(originals, len(distinct)), False)[originals]
-    parted = np.where(in_a_split(original_labels), original_labels != labels, scattered)
-    report("original", paths(parted), "Fakes parted from their original or its other fakes")
-    hashes, distinct = encode(manifest["content_hash"])
-    copied = np.append(in_two_splits(hashes, len(distinct)), False)[hashes]
-    report("duplicate", paths(copied), "Videos with an identical copy in another split")
-    return leaks
+    leaks = [
+        _leak("on_screen", "People on screen in two splits", names(is_seen_in_several)),
+        _leak("donor", "People who lend a face or voice to another split", names(is_leaking_donor)),
+        _leak("original", "Fakes parted from their original or its other fakes", paths(is_parted_fake)),
+        _leak("duplicate", "Videos with an identical copy in another split", paths(has_copy_elsewhere)),
+    ]
+    return [leak for leak in leaks if leak is not None]
+
+
+def _leak(kind: LeakKind, title: str, cases: list[str]) -> Leak | None:
+    if not cases:
+        return None
+    examples = sorted(cases)[:_MOST_EXAMPLES]
+    return Leak(kind, len(cases), examples, f"{title}: {len(cases):,}, such as {examples[0]}.")
+
+
+def _is_parted_from_original(manifest: pa.Table, split_of_video: np.ndarray) -> np.ndarray:
+    """Which fakes are not in their original's split, as bool [videos].
+
+    Where the original has no row or is in no split, its fakes are parted if they are in several.
+    """
+    row_of_original = positions(manifest["original"], manifest["path"])
+    split_of_original = look_up(split_of_video, row_of_original)
+    differs_from_original = split_of_original != split_of_video
+    original_of_video, _ = encode(manifest["original"])
+    differs_from_other_fakes = _is_in_scattered_group(original_of_video, split_of_video)
+    return np.where(in_a_split(split_of_original), differs_from_original, differs_from_other_fakes)
+
+
+def _is_in_scattered_group(group_of_video: np.ndarray, split_of_video: np.ndarray) -> np.ndarray:
+    """Which videos are of a group that has videos in several splits, as bool [videos]. NONE is no group."""
+    num_groups = group_of_video.max(initial=0) + 1
+    is_scattered = in_several_splits(membership(group_of_video, num_groups), split_of_video)
+    return look_up(is_scattered, group_of_video, default=False)
 
 
 def leaked_test_fakes(manifest: pa.Table) -> str | None:
-    """A sentence on how many test fakes involve somebody who is on screen in training; None where none does."""
-    labels, cast = split_codes(manifest["split"]), people_by_video(manifest)
-    trained = np.isin(np.arange(len(cast.names)), cast.on_screen[labels == TRAIN])
-    fakes = (labels == TEST) & is_true(pc.equal(manifest["label"], "fake"))
-    leaked = (cast.involved @ trained.astype(np.int64) > 0)[fakes]
-    if not leaked.any():
+    """A sentence on how many test fakes involve somebody who is on screen in training, or None where none does."""
+    split_of_video = split_codes(manifest["split"])
+    people = people_by_video(manifest)
+    on_screen_in_training = people.on_screen[split_of_video == TRAIN]
+    is_trained_on = np.isin(np.arange(len(people.names)), on_screen_in_training)
+    is_test_fake = (split_of_video == TEST) & equals(manifest["label"], "fake")
+    is_leaked = involves_any(people.involved[is_test_fake], is_trained_on)  # [test fakes]
+    if not is_leaked.any():
         return None
-    return f"{leaked.mean():.0%} of test fakes ({leaked.sum():,} of {len(leaked):,}) involve a training identity."
+    fraction = f"{is_leaked.sum():,} of {len(is_leaked):,}"
+    return f"{is_leaked.mean():.0%} of test fakes ({fraction}) involve a training identity."
 
 
 def describe_leaks(manifest: pa.Table) -> list[str]:
-    """One line per leak, after the share of test fakes that it touches."""
-    lines = [f"Leak. {leak.message}" for leak in find_leaks(manifest)]
-    reach = leaked_test_fakes(manifest) if lines else None
-    return [f"Leak: {reach}", *lines] if reach else lines
+    """Notes on a split's leaks: the share of test fakes that they touch, and then one line for each."""
+    notes = [f"Leak. {leak.message}" for leak in find_leaks(manifest)]
+    if not notes:
+        return []
+    extent = leaked_test_fakes(manifest)
+    if extent:
+        notes.insert(0, f"Leak: {extent}")
+    return notes

@@ -1,10 +1,17 @@
-"""Dividing a large group of people who share videos, at the least loss of videos.
+"""Dividing large groups of people who share videos, at the least loss of videos.
 
-A video is kept where all its people have one split. People are first placed by quota within each demographic group,
-and from then on only swap places, so the balance holds. A tabu search picks the swaps; between its rounds, the videos
-of a method that is short in a split gain weight there. All sums are of integers, so that every machine agrees.
+A video is kept only where all its people have one split, so this is the balanced partition of a hypergraph:
+
+1. The people are lined up so that neighbours share videos, and each stratum's part of the line is cut by the shares.
+2. From then on people only swap splits within their stratum, so the balance holds. `swap_search.py` finds the swaps
+   that keep the most videos, by weight.
+3. The search runs in rounds. Between them, a method that is short in a split gains weight there, so that the next round
+   favours its videos. The best round's placement is the result.
+
+All weights are integers, and the search is limited by counted work, not by time, so that every machine agrees.
 """
 
+import math
 import random
 from dataclasses import dataclass
 
@@ -12,167 +19,185 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from ...core.arrays import NONE, sizes, tally
+from ...core.arrays import sizes
 from .people_matrix import TEST, TRAIN, VAL, one_hot
+from .problem import PlacementProblem
+from .swap_search import search_swaps
 
-BLOCK = 64  # people whose swaps are weighed at once
-ROUNDS = 12
-STEPS_PER_PERSON = 2  # in one round
-# The search's work is counted in pairs of people looked at, not in seconds, so that its result can be repeated.
-WORK = 200_000_000
-STEP_WORK = 6000
-UNIT = 16  # a video's weight before any boost
-# A method is usable in a split with this many videos per unit of share (20 in a val of 10%), or half its share if rare.
-USABLE = 200
-CASTS_TRIED = 30  # for one method that a split lacks
+# The work that the whole search may do, in pairs of people looked at. It bounds the time on a large dataset.
+WORK_BUDGET = 200_000_000
+# What one step costs however few videos it looks at, in the same unit.
+STEP_OVERHEAD = 6000
+# How many people are searched together. A step weighs every pair of them, so its cost grows with the square.
+_BLOCK_SIZE = 64
+# The rounds on a dataset that is small enough for the budget. Each reshuffles the blocks and adjusts the weights.
+_MOST_ROUNDS = 12
+# The budget is spread over several rounds only while each gets this many steps, enough to swap a whole block once.
+_FEWEST_STEPS_PER_ROUND = _BLOCK_SIZE // 2
+# A block gets at most this many steps for each of its people in one round, so that a small one ends early.
+_MOST_STEPS_PER_PERSON = 2
+# A video's weight before any boost. It is well above 1, so that a boost can fade by eighths in integers.
+_BASE_WEIGHT = 16
+# A method is usable where the splits have their shares of this many of its videos: 20 in a val of 10%.
+_USABLE_VIDEOS = 200
+# The order of the splits along the line of people.
+_SPLITS_ALONG_LINE = [VAL, TEST, TRAIN]
+
+
+@dataclass(frozen=True, order=True)
+class _Cost:
+    """How bad a placement is. A field counts only where those above it are equal."""
+
+    num_gaps: int  # pairs of a method and a split that should have videos and have none
+    shortfall: int  # videos lacking for every method to be usable in every split
+    lost_videos: int
 
 
 @dataclass(frozen=True)
-class Problem:
-    videos: sparse.csr_array  # 0 or 1 [videos, people]
-    methods: np.ndarray  # int [videos]; reals are a method too
-    strata: np.ndarray  # int [people]: the demographic group; NONE for somebody who is never on screen
-    shares: np.ndarray  # float [3]
-    seed: int
+class _Effort:
+    rounds: int
+    steps_per_block: int  # in one round
 
 
-def video_splits(videos: sparse.csr_array, homes: np.ndarray) -> np.ndarray:
-    """int [videos]: the split that all of a video's people are in, or NONE."""
-    whole = (videos @ one_hot(homes) == sizes(videos)[:, None]) & (sizes(videos)[:, None] > 0)
-    return np.where(whole.any(axis=1), whole.argmax(axis=1), NONE)
+def partition_people(
+    problem: PlacementProblem, split_of_person: np.ndarray, is_movable: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    """Divide the people of the large groups among the splits.
 
+    Args:
+        problem: The videos, the shares and the seed.
+        split_of_person: The splits of everybody else, int [people]. These never change.
+        is_movable: The people to divide, bool [people].
+        strata: The sets of people that are each divided by the shares, int [people]. NONE, for those who are never on
+            screen, is such a set too.
 
-def kept_by_method(problem: Problem, homes: np.ndarray) -> np.ndarray:
-    """int [methods, 3]."""
-    return tally(problem.methods, video_splits(problem.videos, homes), (problem.methods.max() + 1, 3)).toarray()
+    Returns:
+        The split of each person, int [people].
+    """
+    line = _line_up(problem.involved, is_movable)
+    placement = _cut_by_shares(problem, split_of_person, line, strata)
 
-
-def cut(problem: Problem, homes: np.ndarray, movable: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """`homes` with the `movable` people placed. They swap within `strata`."""
-    order = _neighbours_first(problem.videos, movable)
-    homes = _fill_quotas(homes, order, strata, problem.shares)
-    by_person = problem.videos.T.tocsr()
-    wanted = np.ceil(problem.shares * np.minimum(np.bincount(problem.methods)[:, None] / 2, USABLE))
-    weights = np.full(wanted.shape, UNIT)
+    videos_by_person = problem.involved.T.tocsr()
+    wanted = _wanted_videos(problem)
+    weights = np.full(wanted.shape, _BASE_WEIGHT)  # [methods, splits]
+    effort = _affordable_effort(problem, num_movable=len(line))
     generator = random.Random(problem.seed)
 
-    def merit(homes: np.ndarray) -> tuple[int, int, int]:
-        kept = kept_by_method(problem, homes)
-        return -int(((kept == 0) & (wanted > 0)).sum()), -int(np.maximum(wanted - kept, 0).sum()), int(kept.sum())
-
-    best, best_merit = homes.copy(), merit(homes)
-    step_work = int((sizes(problem.videos) ** 2).sum()) + STEP_WORK * (len(order) // BLOCK + 1)
-    rounds = min(max(WORK // (step_work * BLOCK // 2), 1), ROUNDS)
-    steps = max(WORK // (step_work * rounds), 1)
-    for _ in range(rounds):
-        for stratum in np.unique(strata[order]):
-            people = np.array(sorted(order[strata[order] == stratum].tolist(), key=lambda _: generator.random()))
-            for block in np.array_split(people, -(-len(people) // BLOCK)):
-                rows = np.unique(by_person[block].indices)
-                values = weights[problem.methods[rows]]
-                limit = min(steps, STEPS_PER_PERSON * len(block))
-                homes[block] = _search(problem.videos[rows], values, homes, block, limit, generator)
-        if (reached := merit(homes)) > best_merit:
-            best, best_merit = homes.copy(), reached
-        short = kept_by_method(problem, homes) < wanted
-        weights = np.where(short, weights * 2, np.maximum(weights * 7 // 8, UNIT))
-    return best
+    best_placement = placement.copy()
+    lowest_cost = _cost(problem, problem.kept_videos(placement), wanted)
+    for _ in range(effort.rounds):
+        for stratum in np.unique(strata[line]):
+            for block in _random_blocks(line[strata[line] == stratum], generator):
+                videos = np.unique(videos_by_person[block].indices)
+                video_weights = weights[problem.method_of_video[videos]]
+                steps = min(effort.steps_per_block, _MOST_STEPS_PER_PERSON * len(block))
+                placement[block] = search_swaps(
+                    problem.involved[videos], video_weights, placement, block, steps=steps, generator=generator
+                )
+        kept = problem.kept_videos(placement)
+        cost = _cost(problem, kept, wanted)
+        if cost < lowest_cost:
+            best_placement = placement.copy()
+            lowest_cost = cost
+        weights = _adjusted_weights(weights, is_short=kept < wanted)
+    return best_placement
 
 
-def fill_empty_cells(problem: Problem, homes: np.ndarray, movable: np.ndarray, room: np.ndarray) -> np.ndarray:
-    """`homes` with a few people moved to a split that lacks a method, up to `room` [3] people on screen in each.
-
-    The quotas can leave a small split no fake at all: a val of one person holds no face swap.
-    """
-    videos, shown = problem.videos, problem.strata != NONE
-    kept, trials = kept_by_method(problem, homes), WORK // (STEP_WORK + videos.nnz) // 100
-    for method, split in np.argwhere((kept == 0) & (problem.shares > 0)):
-        if kept[method, split] or not trials:
-            continue
-        outside = (homes != split).astype(int)
-        rows = np.flatnonzero((problem.methods == method) & (videos @ (outside * ~movable) == 0))
-        casts = {tuple(sorted(videos.indices[videos.indptr[row] : videos.indptr[row + 1]])) for row in rows}
-        choices = []
-        for people in sorted(map(list, casts), key=lambda cast: (outside[cast].sum(), cast))[
-            : min(trials, CASTS_TRIED)
-        ]:
-            moved, trials = homes.copy(), trials - 1
-            moved[people] = split
-            reached = kept_by_method(problem, moved)
-            if (moved[shown] == split).sum() <= room[split] and reached[kept > 0].all():
-                choices.append((moved, reached))
-        homes, kept = max(choices, key=lambda choice: choice[1].sum(), default=(homes, kept))
-    return homes
+def _line_up(involved: sparse.csr_array, is_movable: np.ndarray) -> np.ndarray:
+    """The movable people in breadth-first order, so that any run of them shares many videos."""
+    people = np.flatnonzero(is_movable)
+    their_videos = involved[:, people]
+    shared_videos = their_videos.T @ their_videos  # [people, people]
+    # With sorted indices, neighbours are visited in their seeded order.
+    graph = shared_videos.tocsr().sorted_indices().astype(float)
+    is_waiting = np.ones(len(people), bool)
+    groups = []
+    while is_waiting.any():
+        first_waiting = is_waiting.argmax()
+        group = breadth_first_order(graph, first_waiting, return_predecessors=False)
+        is_waiting[group] = False
+        groups.append(group)
+    return people[np.concatenate(groups)]
 
 
-def _neighbours_first(videos: sparse.csr_array, movable: np.ndarray) -> np.ndarray:
-    """The movable people in breadth-first order, so that a run of them shares many videos."""
-    people = np.flatnonzero(movable)
-    together = (videos[:, people].T @ videos[:, people]).tocsr().sorted_indices().astype(float)
-    waiting, runs = np.ones(len(people), bool), []
-    while waiting.any():
-        runs.append(breadth_first_order(together, waiting.argmax(), return_predecessors=False))
-        waiting[runs[-1]] = False
-    return people[np.concatenate(runs)]
-
-
-def _fill_quotas(homes: np.ndarray, order: np.ndarray, strata: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Cut each stratum's run of people in three, making up for those placed already and for rounding."""
-    homes = homes.copy()
-    open_splits = [split for split in (TRAIN, TEST, VAL) if shares[split] > 0]
-    overall = one_hot(homes[strata >= 0]).sum(axis=0).tolist()
-    for stratum in np.unique(strata[order])[::-1]:
-        people = order[strata[order] == stratum]
-        had = one_hot(homes[strata == stratum]).sum(axis=0)
-        have = had.tolist()
-        for _ in people:
-            split = min(
-                open_splits, key=lambda s: (overall[s] > 0, (have[s] + 0.5) / shares[s], overall[s] / shares[s])
-            )
-            have[split] += 1
-            overall[split] += 1
-        sequence = [VAL, TEST, TRAIN]
-        homes[people] = np.repeat(sequence, (have - had)[sequence])
-    return homes
-
-
-def _search(
-    videos: sparse.csr_array,
-    values: np.ndarray,
-    homes: np.ndarray,
-    block: np.ndarray,
-    steps: int,
-    generator: random.Random,
+def _cut_by_shares(
+    problem: PlacementProblem, split_of_person: np.ndarray, line: np.ndarray, strata: np.ndarray
 ) -> np.ndarray:
-    """The best splits found for the people of `block`. `values` [videos, 3] is each video's worth in each split."""
-    count, places = len(block), homes[block]
-    missing = sizes(videos)[:, None] - videos @ one_hot(homes)  # how many of a video's people are outside each split
-    inside = videos[:, block]
-    by_person = inside.T.tocsr()
-    own_videos = np.split(by_person.indices, by_person.indptr[1:-1])
-    # Row u * count + v marks the videos that hold both u and v.
-    entries = inside.tocoo()
-    pairs = inside[entries.row].tocoo()
-    together = tally(entries.col[pairs.row] * count + pairs.col, entries.row[pairs.row], (count**2, videos.shape[0]))
-    everyone, frozen_until = np.arange(count), np.zeros(count)
-    best, best_gain, gain = places.copy(), 0, 0
-    for step in range(steps):
-        one_short = (together @ (values * (missing == 1))).reshape(count, count, 3)
-        losses = (by_person @ (values * (missing == 0)))[everyone, places]
-        # What u gains in v's split, less the videos that needed v to stay there.
-        moves = one_short[everyone, everyone][:, places] - one_short[:, everyone, places] - losses[:, None]
-        swaps = moves + moves.T
-        thawed = frozen_until <= step
-        allowed = (places[:, None] != places) & ((thawed[:, None] & thawed) | (gain + swaps > best_gain))
-        if not allowed.any():
-            continue
-        first, second = divmod(int(np.where(allowed, swaps, np.iinfo(np.int64).min).argmax()), count)
-        for person, split in ((first, places[second]), (second, places[first])):
-            missing[own_videos[person], places[person]] += 1
-            missing[own_videos[person], split] -= 1
-            places[person] = split
-            frozen_until[person] = step + 2 + generator.random() * count / 5
-        gain += swaps[first, second]
-        if gain > best_gain:
-            best, best_gain = places.copy(), gain
-    return best
+    """A first placement, int [people]: each stratum's part of `line` is cut into one run for each split."""
+    placement = split_of_person.copy()
+    people_per_split = problem.people_per_split(placement)
+    # In descending order NONE comes last, so that those who are never on screen fill no split that is still empty.
+    for stratum in np.unique(strata[line])[::-1]:
+        people = line[strata[line] == stratum]
+        placed_in_stratum = one_hot(placement[strata == stratum]).sum(axis=0)
+        quotas = _quotas(problem, len(people), placed_in_stratum, people_per_split)
+        placement[people] = np.repeat(_SPLITS_ALONG_LINE, quotas[_SPLITS_ALONG_LINE])
+        people_per_split += quotas
+    return placement
+
+
+def _quotas(
+    problem: PlacementProblem, num_people: int, placed_in_stratum: np.ndarray, placed_overall: np.ndarray
+) -> np.ndarray:
+    """How many of a stratum's `num_people` go to each split, as int [splits], given those placed already [splits].
+
+    Each place goes to a split that has nobody at all, or else to the one that is furthest behind within the stratum by
+    Sainte-Laguë's rule. In a tie it goes to the one that is furthest behind overall.
+    """
+    open_splits = problem.open_splits
+    in_stratum = placed_in_stratum.tolist()
+    overall = placed_overall.tolist()
+
+    def fullness(split: int) -> tuple[bool, float, float]:
+        share = problem.shares[split]
+        has_somebody = overall[split] > 0
+        return has_somebody, (in_stratum[split] + 0.5) / share, overall[split] / share
+
+    for _ in range(num_people):
+        split = min(open_splits, key=fullness)
+        in_stratum[split] += 1
+        overall[split] += 1
+    return np.array(in_stratum) - placed_in_stratum
+
+
+def _wanted_videos(problem: PlacementProblem) -> np.ndarray:
+    """How many videos of each method each split should keep, as [methods, splits].
+
+    Of a rare method only half the videos are asked for, since dividing a group always loses some.
+    """
+    videos_per_method = np.bincount(problem.method_of_video)
+    wanted_per_method = np.minimum(videos_per_method / 2, _USABLE_VIDEOS)
+    return np.ceil(np.outer(wanted_per_method, problem.shares))
+
+
+def _affordable_effort(problem: PlacementProblem, num_movable: int) -> _Effort:
+    """Spread the budget over rounds and steps."""
+    pairs_in_videos = int((sizes(problem.involved) ** 2).sum())
+    num_blocks = num_movable // _BLOCK_SIZE + 1
+    work_per_step = pairs_in_videos + STEP_OVERHEAD * num_blocks  # for one step in every block
+    affordable_steps = WORK_BUDGET // work_per_step
+    affordable_rounds = max(affordable_steps // _FEWEST_STEPS_PER_ROUND, 1)
+    rounds = min(affordable_rounds, _MOST_ROUNDS)
+    return _Effort(rounds, steps_per_block=max(affordable_steps // rounds, 1))
+
+
+def _random_blocks(people: np.ndarray, generator: random.Random) -> list[np.ndarray]:
+    """Shuffle `people`, and divide them into blocks of about equal size."""
+    # Unlike `shuffle`, `random` is promised to give the same numbers in every version of Python.
+    shuffled = sorted(people.tolist(), key=lambda _: generator.random())
+    return np.array_split(np.array(shuffled), math.ceil(len(people) / _BLOCK_SIZE))
+
+
+def _cost(problem: PlacementProblem, kept: np.ndarray, wanted: np.ndarray) -> _Cost:
+    """The cost of a placement that keeps `kept` [methods, splits] videos."""
+    return _Cost(
+        num_gaps=int(np.count_nonzero((kept == 0) & (wanted > 0))),
+        shortfall=int(np.maximum(wanted - kept, 0).sum()),
+        lost_videos=len(problem.method_of_video) - int(kept.sum()),
+    )
+
+
+def _adjusted_weights(weights: np.ndarray, *, is_short: np.ndarray) -> np.ndarray:
+    """The next round's weights [methods, splits]: doubled where a method is short, and elsewhere fading to the base."""
+    faded = np.maximum(weights * 7 // 8, _BASE_WEIGHT)
+    return np.where(is_short, weights * 2, faded)

@@ -1,136 +1,196 @@
-"""Giving each person a split: groups of people who share videos go whole, unless the shares forbid it."""
+"""Placing whole groups of people, so that no video between them is lost.
+
+Groups go one at a time to the split that is furthest behind its share, as seats go to parties under Sainte-Laguë's
+rule. The rule is applied to several quantities at once, which are the columns of every table here: first the people on
+screen, then the people of each stratum, then the videos of each method.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from ...core.arrays import NONE, components, incidence, sizes, tally
-from .partition_group import Problem, cut, fill_empty_cells, kept_by_method
-from .people_matrix import TEST, TRAIN, VAL, in_a_split, one_hot
+from ...core.arrays import NONE, sizes, tally
+from .missing_methods import move_groups_for_missing_methods
+from .people_matrix import NUM_SPLITS, best_split, look_up, membership, one_hot
+from .problem import PlacementProblem, tolerance
 
-# Groups up to this size are cut only where a split would otherwise be empty.
-SMALL_GROUP = 3
-# A demographic group of fewer people cannot be divided by the shares, so it is no reason to lose videos.
-SMALL_STRATUM = 10
-# How much more the balance of people counts than that of methods.
-PEOPLE_WEIGHT = 10
-
-
-def place_people(problem: Problem, homes: np.ndarray) -> np.ndarray:
-    """int [people]: `homes`, with a split for everybody in a video who had NONE."""
-    free = (homes == NONE) & (problem.videos.sum(axis=0) > 0)
-    if not free.any():
-        return homes
-    groups = np.full(len(homes), NONE)
-    groups[free] = components(problem.videos[:, free])
-    strata = problem.strata
-    counts = np.bincount(strata[strata >= 0], minlength=1)
-    coarse = np.append(np.where(counts < SMALL_STRATUM, len(counts), np.arange(len(counts))), NONE)[strata]
-
-    whole = _deal(problem, homes, groups)
-    shown = one_hot(whole)[strata >= 0].sum(axis=0)
-    empty = ((shown == 0) & (problem.shares > 0)).any()
-    if not empty and _balanced(problem, whole, coarse):
-        return whole
-    group_sizes = np.append(np.bincount(groups[free], strata[free] >= 0), 0)[groups]
-    stratum_sizes = np.append(np.bincount(coarse[coarse >= 0], minlength=1), 0)[coarse]
-    too_large = group_sizes > (1 if empty else np.maximum(SMALL_GROUP, stratum_sizes // 10))
-    large = np.isin(groups, groups[too_large & (strata >= 0)])
-    if not large.any():
-        return whole
-    placed = cut(problem, _deal(problem, homes, np.where(large, NONE, groups)), large, coarse)
-    return fill_empty_cells(problem, placed, large, problem.shares * shown.sum() + _slack(shown.sum()))
+# The column of all people on screen.
+_PEOPLE = 0
+# How much more the balance of people counts than that of methods. The shares are shares of people.
+_PEOPLE_WEIGHT = 10
+# A group with more than this many times the mean number of videos could upset the balance if it came late.
+_MANY_VIDEOS_FACTOR = 3
 
 
-def _slack(people: float) -> float:
-    """How many people a split may hold above or below its share."""
-    return max(2, 0.05 * people)
+@dataclass(frozen=True)
+class _Groups:
+    """What each group would bring to its split."""
+
+    amounts: sparse.csr_array  # int [groups, quantities]
+    num_people: np.ndarray  # int [groups]: those on screen
+    videos_by_method: sparse.csr_array  # int [groups, methods]
+    preferred_split: np.ndarray  # int [groups]: where it shares the most videos with people placed earlier, or NONE
 
 
-def _balanced(problem: Problem, homes: np.ndarray, strata: np.ndarray) -> bool:
-    have = tally(strata, homes, (strata.max() + 1, 3)).toarray()[:, problem.shares > 0]
-    shares = problem.shares[problem.shares > 0]
-    return all((abs(row - shares * row.sum()) <= _slack(row.sum())).all() for row in [*have, have.sum(axis=0)])
+def place_whole_groups(
+    problem: PlacementProblem, split_of_person: np.ndarray, group_of_person: np.ndarray
+) -> np.ndarray:
+    """Give each group of people one split.
+
+    Args:
+        problem: The videos and the shares.
+        split_of_person: The splits that people have already, int [people]. They count towards the shares.
+        group_of_person: The group of each person to place, and NONE for all others, int [people]. No video holds
+            people of two groups.
+
+    Returns:
+        The split of each person, int [people].
+    """
+    is_to_place = group_of_person != NONE
+    if not is_to_place.any():
+        return split_of_person
+    groups = _measure_groups(problem, split_of_person, group_of_person)
+    kept_videos = problem.kept_videos(split_of_person).T  # [splits, methods]
+    placed_people = _count_people(problem, split_of_person, NUM_SPLITS).toarray()
+    apportionment = _Apportionment(problem, groups, held=np.hstack([placed_people, kept_videos]))
+
+    order = _placing_order(groups)
+    # The numbers of the groups that are being divided instead belong to nobody here.
+    order = order[np.isin(order, group_of_person)]
+    split_of_group = np.full(len(groups.num_people), NONE)
+    split_of_group[order] = [apportionment.place(group) for group in order.tolist()]
+
+    is_movable = groups.preferred_split == NONE
+    split_of_group = move_groups_for_missing_methods(
+        problem, split_of_group, is_movable, groups.videos_by_method, kept_videos
+    )
+    return np.where(is_to_place, look_up(split_of_group, group_of_person), split_of_person)
 
 
-def _deal(problem: Problem, homes: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Deal each group to the split that is furthest behind in its kinds of people and its methods."""
-    count, videos, strata = groups.max() + 1, problem.videos, problem.strata
-    if count == 0:
-        return homes
-    owners = videos @ incidence(np.arange(len(groups)), groups, (len(groups), count))
-    owner = np.full(videos.shape[0], NONE)
-    owner[sizes(owners) > 0] = owners.indices
-    everyone, kinds = np.where(strata >= 0, 0, NONE), strata.max() + 1
+def _measure_groups(problem: PlacementProblem, split_of_person: np.ndarray, group_of_person: np.ndarray) -> _Groups:
+    num_groups = group_of_person.max() + 1
+    groups_in_video = problem.involved @ membership(group_of_person, num_groups)  # at most one entry a row
+    group_of_video = np.full(len(problem.method_of_video), NONE)
+    group_of_video[sizes(groups_in_video) > 0] = groups_in_video.indices
 
-    def features(of_people: np.ndarray, rows: int) -> list[sparse.csr_array]:
-        return [tally(of_people, everyone, (rows, 1)), tally(of_people, strata, (rows, kinds))]
+    people = _count_people(problem, group_of_person, num_groups)
+    videos_by_method = tally(group_of_video, problem.method_of_video, (num_groups, problem.num_methods))
 
-    by_method = tally(owner, problem.methods, (count, problem.methods.max() + 1))
-    brings = sparse.hstack([*features(groups, count), by_method], format="csr")
-    have = sparse.hstack([*features(homes, 3), sparse.csr_array(kept_by_method(problem, homes).T)]).toarray()
-    totals = np.maximum(have[problem.shares > 0].sum(axis=0) + brings.sum(axis=0), 1).astype(float)
-    scales = np.concatenate([PEOPLE_WEIGHT / totals[0] / totals[: kinds + 1], totals[kinds + 1 :] ** -2])
-    scales[kinds + 1 :] /= by_method.shape[1]
-
-    # Videos shared with people who are placed already pull a group to their split.
-    placed = videos @ one_hot(homes) > 0
-    pulls = incidence(owner, np.arange(len(owner)), (count, len(owner))) @ (placed * (placed.sum(axis=1) == 1)[:, None])
-    pulled = np.where(pulls.any(axis=1), pulls.argmax(axis=1), NONE)
-
-    # Large groups go first, while there is room to even them out; the rest follow in their seeded order.
-    people, lengths = brings[:, [0]].toarray()[:, 0], by_method.sum(axis=1)
-    outsize = np.where(lengths > 3 * lengths.mean(), lengths, 0)
-    order = np.lexsort((-np.frexp(outsize)[1], -np.frexp(people)[1], pulled == NONE))
-    order = order[np.isin(order, groups)]
-    choices = np.full(count, NONE)
-    choices[order] = _choose(brings[order], pulled[order], have, scales, problem.shares, totals[0])
-    _fill_gaps(choices, by_method, have[:, kinds + 1 :], (pulled == NONE), problem.shares)
-    return np.where(groups >= 0, choices[groups], homes)
+    # A video whose placed people are all in one split is kept only if its group goes there too, so it votes for that.
+    has_people_in = problem.involved @ one_hot(split_of_person) > 0  # [videos, splits]
+    has_one_split = has_people_in.sum(axis=1) == 1
+    vote_of_video = np.where(has_one_split, has_people_in.argmax(axis=1), NONE)
+    votes = tally(group_of_video, vote_of_video, (num_groups, NUM_SPLITS)).toarray()
+    return _Groups(
+        amounts=sparse.hstack([people, videos_by_method], format="csr"),
+        num_people=people[:, [_PEOPLE]].toarray().ravel(),
+        videos_by_method=videos_by_method,
+        preferred_split=best_split(votes),
+    )
 
 
-def _choose(
-    brings: sparse.csr_array, pulled: np.ndarray, have: np.ndarray, scales: np.ndarray, shares: np.ndarray, total: float
-) -> list[int]:
-    """Sainte-Laguë's rule over several quantities at once. Column 0 counts people."""
-    ends, columns, amounts = brings.indptr.tolist(), brings.indices.tolist(), brings.data.tolist()
-    held, scale, share = have.tolist(), scales.tolist(), shares.tolist()
-    choices, open_splits = [], [split for split in (TRAIN, TEST, VAL) if share[split] > 0]
-    for start, end, choice in zip(ends, ends[1:], pulled.tolist(), strict=False):
-        items = list(zip(columns[start:end], amounts[start:end], strict=True))
-        people = items[0][1] if items and items[0][0] == 0 else 0
-        # Following every pull would let a chain of newcomers starve the other splits.
-        full = choice in open_splits and people and held[choice][0] + people > share[choice] * total + _slack(total)
-        if choice == NONE or full:
-            lowest = float("inf")
-            for split in open_splits:
-                cost = 0.0
-                for column, amount in items:
-                    cost += scale[column] * amount * (held[split][column] + amount / 2)
-                if cost / share[split] < lowest:
-                    choice, lowest = split, cost / share[split]
-        for column, amount in items:
-            held[choice][column] += amount
-        choices.append(choice)
-    return choices
+def _count_people(problem: PlacementProblem, row_of_person: np.ndarray, num_rows: int) -> sparse.csr_array:
+    """Count the people on screen in each group or split, in all and by stratum, as int [rows, 1 + strata]."""
+    num_strata = problem.stratum_of_person.max() + 1
+    column_of_person = np.where(problem.is_on_screen, _PEOPLE, NONE)
+    in_all = tally(row_of_person, column_of_person, (num_rows, 1))
+    by_stratum = tally(row_of_person, problem.stratum_of_person, (num_rows, num_strata))
+    return sparse.hstack([in_all, by_stratum], format="csr")
 
 
-def _fill_gaps(
-    choices: np.ndarray, by_method: sparse.csr_array, had: np.ndarray, movable: np.ndarray, shares: np.ndarray
-) -> None:
-    """Give a split that lacks a method, or any video, the smallest group that another split can spare."""
-    lengths = by_method.sum(axis=1)
-    brings = sparse.hstack([sparse.csr_array(lengths[:, None]), by_method], format="csr")
-    have = np.column_stack([had.sum(axis=1), had]) + (brings.T @ one_hot(choices)).T
-    holders = brings.T.tocsr()
-    for split in (split for split in (TRAIN, TEST, VAL) if shares[split] > 0):
-        for column in np.flatnonzero(have[split] == 0):
-            candidates = holders[[column]].indices
-            candidates = np.sort(candidates[movable[candidates] & in_a_split(choices[candidates])])
-            for group in candidates[np.argsort(lengths[candidates], kind="stable")][:100]:
-                amounts, source = brings[[group]].toarray()[0], choices[group]
-                # A spare group leaves the column behind, and takes no method's last videos from training.
-                left = have[source] - amounts
-                spare = left[column] > 0 and (column == 0 or (left[amounts > 0] > 0).all())
-                if have[split, column] == 0 and spare:
-                    have[source], have[split], choices[group] = left, have[split] + amounts, split
-                    break
+def _placing_order(groups: _Groups) -> np.ndarray:
+    """The groups in the order in which they are placed, as int [groups].
+
+    Those with a preferred split come first. Then large groups go before small ones, which can even them out. Sizes are
+    compared only by their power of two, so that groups of a like size stay in their seeded order.
+    """
+    num_videos = groups.videos_by_method.sum(axis=1)
+    has_many_videos = num_videos > _MANY_VIDEOS_FACTOR * num_videos.mean()
+    sort_keys = [
+        groups.preferred_split == NONE,
+        -_bit_lengths(groups.num_people),
+        -_bit_lengths(np.where(has_many_videos, num_videos, 0)),
+    ]
+    return np.lexsort(sort_keys[::-1])  # lexsort takes the main key last
+
+
+def _bit_lengths(counts: np.ndarray) -> np.ndarray:
+    _, exponents = np.frexp(counts)
+    return exponents
+
+
+class _Apportionment:
+    """What each split holds so far, and the choice of a split for the next group.
+
+    There can be as many groups as videos, each with a few amounts, and at that size lists are faster than arrays.
+
+    Args:
+        problem: Gives the shares.
+        groups: All groups that will be placed.
+        held: What the splits hold at the start, int [splits, quantities].
+    """
+
+    def __init__(self, problem: PlacementProblem, groups: _Groups, held: np.ndarray) -> None:
+        held_in_open_splits = held[problem.open_splits].sum(axis=0)
+        totals = np.maximum(held_in_open_splits + groups.amounts.sum(axis=0), 1).astype(float)
+        self._weights = _weights_of_quantities(totals, problem.num_methods).tolist()
+        self._most_people = (problem.shares * totals[_PEOPLE] + tolerance(totals[_PEOPLE])).tolist()
+        self._shares = problem.shares.tolist()
+        self._open_splits = problem.open_splits
+        self._held = held.tolist()
+
+        self._num_people = groups.num_people.tolist()
+        self._preferred_split = groups.preferred_split.tolist()
+        self._row_starts = groups.amounts.indptr.tolist()
+        self._quantities = groups.amounts.indices.tolist()
+        self._amounts = groups.amounts.data.tolist()
+
+    def place(self, group: int) -> int:
+        """Choose a split for `group`, add the group to it, and return the split."""
+        amounts = self._amounts_of(group)
+        split = self._preferred_split[group]
+        # If every preference were followed, a chain of newcomers could starve the other splits.
+        if split == NONE or self._would_overfill(split, group):
+            split = min(self._open_splits, key=lambda candidate: self._fullness(candidate, amounts))
+        held = self._held[split]
+        for quantity, amount in amounts:
+            held[quantity] += amount
+        return split
+
+    def _amounts_of(self, group: int) -> list[tuple[int, int]]:
+        """Each quantity of which `group` has any, with how much it has."""
+        row = slice(self._row_starts[group], self._row_starts[group + 1])
+        return list(zip(self._quantities[row], self._amounts[row], strict=True))
+
+    def _would_overfill(self, split: int, group: int) -> bool:
+        """Whether `group` would take an open split too far past its share of the people."""
+        newcomers = self._num_people[group]
+        if newcomers == 0 or split not in self._open_splits:
+            return False
+        held = self._held[split]
+        return held[_PEOPLE] + newcomers > self._most_people[split]
+
+    def _fullness(self, split: int, amounts: list[tuple[int, int]]) -> float:
+        """How full `split` is for its share, in the quantities that a group brings.
+
+        Sainte-Laguë's rule counts half of what is about to be added, and so favours neither large nor small shares.
+        """
+        held = self._held[split]
+        fullness = 0.0
+        for quantity, amount in amounts:
+            fullness += self._weights[quantity] * amount * (held[quantity] + amount / 2)
+        return fullness / self._shares[split]
+
+
+def _weights_of_quantities(totals: np.ndarray, num_methods: int) -> np.ndarray:
+    """The weights that make quantities of unlike size comparable, as float [quantities].
+
+    A stratum counts in proportion to its people. All methods count alike, so that a rare one is divided as evenly as a
+    common one.
+    """
+    people_totals = totals[:-num_methods]
+    method_totals = totals[-num_methods:]
+    people_weights = _PEOPLE_WEIGHT / totals[_PEOPLE] / people_totals
+    method_weights = method_totals**-2 / num_methods
+    return np.concatenate([people_weights, method_weights])

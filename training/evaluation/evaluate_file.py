@@ -1,9 +1,6 @@
-"""`evaluate_scores`: another model's scores, judged on the videos that SIMBA would be."""
+"""`evaluate_scores`: another model's scores, judged on the videos that SIMBA would be judged on."""
 
 import math
-import posixpath
-import unicodedata
-from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +9,9 @@ import pyarrow.compute as pc
 from ...core.errors import AvshardsError
 from ...core.storage import Location, Place
 from ...core.tables import Sheet, read_table
+from ...manifests.paths import PATH_OR_KEY_ALIASES, PathMatcher
 from ...manifests.protocols import select
-from ...manifests.schema import with_columns
+from ...manifests.schema import Split, with_columns
 from ...manifests.seen import Exposure, seen_keys
 from ...manifests.splits.record import split_policy
 from ...manifests.store import read_manifest
@@ -21,94 +19,132 @@ from .candidates import Candidates, refuse_empty
 from .report import Evaluation, judge
 from .settings import EvaluationSettings
 
-_ALIASES = dict.fromkeys(("key", "filename", "file", "video"), "path") | dict.fromkeys(
-    ("prediction", "probability"), "score"
-)
-_TRAINED_ON = {"val": ["train"], "test": ["train", "val"]}
+_ALIASES = PATH_OR_KEY_ALIASES | dict.fromkeys(["prediction", "probability"], "score")
+# The splits that a model is taken to have seen, by the split on which it is judged.
+_TRAINED_ON: dict[str, list[Split]] = {Split.VAL: [Split.TRAIN], Split.TEST: [Split.TRAIN, Split.VAL]}
+_NO_SCORE = ("", "nan", "na", "n/a", "null", "none")
+# A probability above this says that a fake is the likelier.
+_FAKE_ABOVE = 0.5
+# Enough unknown names to recognise a pattern, and few enough for one line.
+_MOST_EXAMPLES = 3
 
 
 def evaluate_scores(file: Place, cache: Place, *, settings: EvaluationSettings | None = None) -> Evaluation:
-    """`file` is CSV or Parquet with `path` or `key`, `score` (higher is fake) and optionally `score_trimmed`.
+    """Judge the scores that another model gave to a cache's videos.
 
-    The cache may be only scanned. The model is taken to have been trained on the splits before the one judged.
+    The model is taken to have been trained on the splits before the one that is judged.
+
+    Args:
+        file: CSV or Parquet with `path` or `key`, `score` (higher is fake) and optionally `score_trimmed`.
+        cache: The cache whose videos were scored. It may be only scanned.
+        settings: Which videos are judged; by default the test split.
+
+    Returns:
+        The figures, the scores, and an account of the videos that were left out.
+
+    Raises:
+        AvshardsError: A row is ambiguous or holds no number, or no video is left to judge.
     """
     settings = settings or EvaluationSettings()
-    manifest, protocol = read_manifest(cache), settings.protocol or "standard"
+    protocol = settings.protocol or "standard"
+    manifest = read_manifest(cache)
     candidates = Candidates.of(str(Location.of(cache)), manifest, settings, protocol)
-    sheet = read_table(file, required=("path", "score"), aliases=_ALIASES)
-    names = [name for name in ("score", "score_trimmed") if name == "score" or any(sheet.column(name))]
-    found = _read_scores(sheet, names, _match(sheet, manifest, candidates))
 
-    # A video that is only scanned has no hash, by which its face group and its original would count as seen.
-    manifest = with_columns(manifest, content_hash=pc.coalesce(manifest["content_hash"], manifest["key"]))
-    earlier = [select(manifest, split=split, protocol=protocol) for split in _TRAINED_ON.get(settings.split, ())]
-    seen = seen_keys(manifest, [Exposure.of(earlier)])
-    candidates.leave_out("without a score", set(candidates.rows["key"].to_pylist()) - found.keys())
+    sheet = read_table(file, required=("path", "score"), aliases=_ALIASES)
+    score_columns = ["score"]
+    if any(sheet.column("score_trimmed")):
+        score_columns.append("score_trimmed")
+    keys = _keys_of_rows(sheet, manifest)
+    candidates.notes.extend(_describe_unknown_rows(sheet, keys))
+    scores_by_key = _read_scores(sheet, score_columns, keys)
+
+    seen = _seen_in_training(manifest, settings.split, protocol)
+    unscored = set(candidates.rows["key"].to_pylist()) - scores_by_key.keys()
+    candidates.leave_out("without a score", unscored)
     candidates.handle_seen(seen, paper_policy=split_policy(manifest) == "paper", keep=settings.keep_seen)
     refuse_empty([candidates], settings)
 
-    scores = candidates.described()
-    for name, values in zip(names, np.array([found[key] for key in scores["key"].to_pylist()]).T, strict=True):
-        probabilities = values.min() >= 0 and values.max() <= 1
-        decisions = pa.array(values > 0.5) if probabilities else pa.nulls(len(values), pa.bool_())
-        scores = scores.append_column(name, pa.array(values))
-        scores = scores.append_column(name.replace("score", "predicted_fake"), decisions)
-    return judge(scores, [candidates], settings, protocol)
+    table = _with_scores(candidates.described(), score_columns, scores_by_key)
+    return judge(table, [candidates], settings, protocol)
 
 
-def _match(sheet: Sheet, manifest: pa.Table, candidates: Candidates) -> list[str | None]:
-    """Each row's key. A video may be named by its key, its path, a longer path that ends so, or its path's end.
-
-    The suffix may be left out.
-    """
-    exact, endings = {}, defaultdict(list)
-    for key, path in zip(manifest["key"].to_pylist(), manifest["path"].to_pylist(), strict=True):
-        tails = _tails(path)
-        exact[key] = exact[tails[0]] = key
-        for tail in dict.fromkeys([*tails[1:], *(posixpath.splitext(tail)[0] for tail in tails)]):
-            endings[tail].append(key)
-    keys: list[str | None] = []
+def _keys_of_rows(sheet: Sheet, manifest: pa.Table) -> list[str | None]:
+    """The key of the video that each row of `sheet` names, or None where the cache has no such video."""
+    manifest_keys = manifest["key"].to_pylist()
+    matcher = PathMatcher(manifest["path"].to_pylist(), manifest_keys)
+    keys = []
     for index, name in enumerate(sheet.column("path")):
-        tails = _tails(name)
-        key = next((exact[tail] for tail in tails if tail in exact), None)
-        if key is None and len(options := endings.get(tails[0], ())) > 1:
-            raise sheet.error(index, f"{name!r} fits {len(options)} videos; give the path as the manifest has it.")
-        keys.append(key or next(iter(endings.get(tails[0], ())), None))
-    if unknown := [name for name, key in zip(sheet.column("path"), keys, strict=True) if key is None]:
-        examples = ", ".join(map(repr, unknown[:3]))
-        candidates.notes.append(f"{len(unknown)} rows of {sheet.name} name no video of the cache, such as {examples}.")
+        rows = matcher.best_rows(name)
+        if len(rows) > 1:
+            raise sheet.error(index, f"{name!r} fits {len(rows)} videos; give the path as the manifest has it.")
+        keys.append(manifest_keys[rows[0]] if rows else None)
     return keys
 
 
-def _tails(path: str) -> list[str]:
-    """The path, then without its first folder, and so on."""
-    parts = [part for part in unicodedata.normalize("NFC", path).replace("\\", "/").split("/") if part != "."] or [""]
-    return ["/".join(parts[start:]) for start in range(len(parts))]
+def _describe_unknown_rows(sheet: Sheet, keys: list[str | None]) -> list[str]:
+    unknown = [name for name, key in zip(sheet.column("path"), keys, strict=True) if key is None]
+    if not unknown:
+        return []
+    examples = ", ".join(repr(name) for name in unknown[:_MOST_EXAMPLES])
+    return [f"{len(unknown)} rows of {sheet.name} name no video of the cache, such as {examples}."]
 
 
-def _read_scores(sheet: Sheet, names: list[str], keys: list[str | None]) -> dict[str, tuple[float, ...]]:
-    found: dict[str, tuple[float, ...]] = {}
-    for index, (key, *values) in enumerate(zip(keys, *(sheet.parsed(name, _number) for name in names), strict=True)):
-        if key is None or values[0] is None:
+def _read_scores(sheet: Sheet, score_columns: list[str], keys: list[str | None]) -> dict[str, list[float]]:
+    """The scores of each video that has any, one for each of `score_columns`."""
+    names = sheet.column("path")
+    columns = [sheet.parsed(column, _parse_score) for column in score_columns]
+    scores_by_key: dict[str, list[float]] = {}
+    for index, (key, *scores) in enumerate(zip(keys, *columns, strict=True)):
+        main_score = scores[0]
+        if key is None or main_score is None:
             continue
-        if None in values:
+        if None in scores:
             raise sheet.error(index, "it has a score but no score_trimmed; give both, or remove that column.")
-        if found.setdefault(key, tuple(values)) != tuple(values):
-            raise sheet.error(index, f"{sheet.column('path')[index]!r} has another score above; give one per video.")
-    if not found:
-        first = f"; its first is {sheet.column('path')[0]!r}" if len(sheet) else ""
-        raise AvshardsError(f"No row of {sheet.name} gives a score to a video of the cache{first}.")
-    return found
+        earlier_scores = scores_by_key.setdefault(key, scores)
+        if earlier_scores != scores:
+            raise sheet.error(index, f"{names[index]!r} has another score above; give one per video.")
+    if not scores_by_key:
+        example = f"; its first is {names[0]!r}" if names else ""
+        raise AvshardsError(f"No row of {sheet.name} gives a score to a video of the cache{example}.")
+    return scores_by_key
 
 
-def _number(cell: str) -> float | None:
-    """None for no score. A comma is a decimal mark, as no score runs into the thousands."""
-    if cell.lower() in ("", "nan", "na", "n/a", "null", "none"):
+def _parse_score(cell: str) -> float | None:
+    """The number in a cell, or None for no score. A comma is a decimal mark, as no score runs into the thousands."""
+    if cell.lower() in _NO_SCORE:
         return None
+    number = cell.removesuffix("%").replace(",", ".").replace("\N{MINUS SIGN}", "-")
     try:
-        value = float(cell.removesuffix("%").replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        score = float(number)
     except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
+        score = math.nan
+    if not math.isfinite(score):
         raise ValueError("it must be a finite number, higher for a fake, or empty.")
-    return value / 100 if cell.endswith("%") else value
+    return score / 100 if cell.endswith("%") else score
+
+
+def _seen_in_training(manifest: pa.Table, judged_split: str, protocol: str) -> set[str]:
+    """The keys of the videos that share a person or footage with the splits before `judged_split`."""
+    # A video that is only scanned has no hash, by which its face group and its original would count as seen.
+    # Its key stands in.
+    manifest = with_columns(manifest, content_hash=pc.coalesce(manifest["content_hash"], manifest["key"]))
+    earlier_splits = _TRAINED_ON.get(judged_split, [])
+    trained_on = [select(manifest, split=split.value, protocol=protocol) for split in earlier_splits]
+    return seen_keys(manifest, [Exposure.of(trained_on)])
+
+
+def _with_scores(videos: pa.Table, score_columns: list[str], scores_by_key: dict[str, list[float]]) -> pa.Table:
+    """`videos` with each column of scores, and beside it the decisions that the scores imply."""
+    by_video = np.array([scores_by_key[key] for key in videos["key"].to_pylist()])  # [videos, score columns]
+    for column, scores in zip(score_columns, by_video.T, strict=True):
+        videos = videos.append_column(column, pa.array(scores))
+        videos = videos.append_column(column.replace("score", "predicted_fake"), _decisions(scores))
+    return videos
+
+
+def _decisions(scores: np.ndarray) -> pa.Array:
+    """Whether each score says "fake". Scores that are not probabilities have no known threshold, and give nulls."""
+    are_probabilities = scores.min() >= 0 and scores.max() <= 1
+    if not are_probabilities:
+        return pa.nulls(len(scores), pa.bool_())
+    return pa.array(scores > _FAKE_ABOVE)
