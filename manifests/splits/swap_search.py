@@ -101,13 +101,11 @@ class _BlockPlacement:
         num_members = len(members)
 
         # By leaving, u loses every video of theirs that is kept now.
-        kept_weights = np.where(self._num_outside == 0, self._weights, 0)
-        kept_by_member = self._videos_by_member @ kept_weights  # [u, splits]
+        kept_by_member = self._videos_by_member @ self._weights_where(num_outside=0)  # [u, splits]
         lost = kept_by_member[members, self.splits]  # [u]
 
         # By entering a split, u completes every video of theirs that lacks only one person there.
-        nearly_kept_weights = np.where(self._num_outside == 1, self._weights, 0)
-        nearly_kept = self._videos_by_pair @ nearly_kept_weights
+        nearly_kept = self._videos_by_pair @ self._weights_where(num_outside=1)
         nearly_kept_by_pair = nearly_kept.reshape(num_members, num_members, NUM_SPLITS)  # [u, v, splits]
         nearly_kept_by_member = nearly_kept_by_pair[members, members]  # [u, splits]
         completed = nearly_kept_by_member[:, self.splits]  # [u, v]: in v's split
@@ -123,6 +121,11 @@ class _BlockPlacement:
         split_of_second = self.splits[second]
         self._move(first, split_of_second)
         self._move(second, split_of_first)
+
+    def _weights_where(self, *, num_outside: int) -> np.ndarray:
+        """The weights [videos, splits] where that many of the video's people are outside the split, and 0 elsewhere."""
+        # This is the search's hot path, and multiplying by the mask is faster than np.where.
+        return self._weights * (self._num_outside == num_outside)
 
     def _move(self, member: int, new_split: int) -> None:
         videos = self._videos_of_member[member]
