@@ -29,7 +29,7 @@ from avshards.manifests.store import read_manifest, write_manifest
 from avshards.pipeline.media.decoding import decode_pictures
 from avshards.pipeline.media.encoding import write_video
 from avshards.pipeline.media.mel import log_mel
-from avshards.pipeline.media.picture import Picture, placed
+from avshards.pipeline.media.picture import Picture, upright_transform
 from avshards.pipeline.media.sound import read_sound
 from avshards.pipeline.settings import PreprocessSettings
 from avshards.pipeline.shards.images import encode_image
@@ -178,7 +178,7 @@ def memory(cache: Path) -> dict[str, float]:
 
 def _centre(picture: Picture) -> np.ndarray:
     side = min(picture.width, picture.height)
-    return picture.cut(placed((picture.width - side) / 2, (picture.height - side) / 2, side / 224), 224, 224)
+    return picture.cut(upright_transform((picture.width - side) / 2, (picture.height - side) / 2, side / 224), 224, 224)
 
 
 def _serve(root: Path, latency_ms: int, cores: set[int], port: Connection) -> None:

@@ -1,12 +1,10 @@
-"""Arrow columns as NumPy codes, and sparse matrices that relate two sets of codes."""
+"""Arrow columns as NumPy arrays: truth values, and codes that number their distinct values."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 # The code of a null, or of a value that was not found.
 NONE = -1
@@ -41,33 +39,9 @@ def positions(column: pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> np.
     return found.fill_null(NONE).to_numpy().astype(np.int64)
 
 
-def tally(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
-    """A matrix that counts how often each pair of row and column is given. Pairs with NONE are skipped."""
-    known = (rows >= 0) & (columns >= 0)
-    ones = np.ones(known.sum(), np.int64)
-    return sparse.csr_array((ones, (rows[known], columns[known])), shape=shape)
-
-
-def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
-    """A matrix with 1 at each pair of row and column, however often it is given. Pairs with NONE are skipped."""
-    matrix = tally(rows, columns, shape)
-    matrix.data[:] = 1
-    return matrix
-
-
-def sizes(matrix: sparse.csr_array) -> np.ndarray:
-    """How many entries each row holds."""
-    return np.diff(matrix.indptr)
-
-
-def components(ties: sparse.csr_array) -> np.ndarray:
-    """The connected component of each column, as int [columns], where a row ties together all that it holds."""
-    # Linking each of a row's columns to its first connects them as well as linking every pair would.
-    row_sizes = sizes(ties)
-    is_filled = row_sizes > 0
-    row_starts = ties.indptr[:-1][is_filled]
-    first_of_row = np.repeat(ties.indices[row_starts], row_sizes[is_filled])
-    num_columns = ties.shape[1]
-    graph = incidence(first_of_row, ties.indices, (num_columns, num_columns))
-    _, component_of_column = connected_components(graph, directed=False)
-    return component_of_column
+def look_up(table: np.ndarray, codes: np.ndarray, *, default: int = NONE) -> np.ndarray:
+    """`table[codes]`, with `default` wherever the code is NONE."""
+    found = np.full(len(codes), default, table.dtype)
+    is_known = codes != NONE
+    found[is_known] = table[codes[is_known]]
+    return found

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.arrays import NONE, encode, equals, is_in, is_true, tally
+from ...core.arrays import NONE, encode, equals, is_in, is_true
+from ...core.matrices import tally
 from ...core.text import counted
 from ..protocols import manipulation_array
 from ..schema import SPLITS, USABLE_STATUSES, Status

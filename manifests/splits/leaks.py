@@ -6,19 +6,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from ...core.arrays import encode, equals, positions
+from ...core.arrays import encode, equals, look_up, positions
+from ...core.matrices import membership
 from ..copies import copy_groups
-from .people_matrix import (
-    TEST,
-    TRAIN,
-    in_a_split,
-    in_several_splits,
-    involves_any,
-    look_up,
-    membership,
-    people_by_video,
-    split_codes,
-)
+from .people_matrix import TEST, TRAIN, in_a_split, in_several_splits, involves_any, people_by_video, split_codes
 
 # Enough names or paths to look into a leak, however large it is.
 _MOST_EXAMPLES = 5

@@ -19,7 +19,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from ...core.arrays import sizes
+from ...core.matrices import sizes
 from .people_matrix import TEST, TRAIN, VAL, one_hot
 from .problem import PlacementProblem
 from .swap_search import search_swaps

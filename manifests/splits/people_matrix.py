@@ -18,7 +18,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from ...core.arrays import NONE, components, encode, equals, incidence, is_true, positions
+from ...core.arrays import NONE, encode, equals, is_true, look_up, positions
+from ...core.matrices import components, incidence, membership
 from ..copies import copy_groups
 from ..schema import SPLITS, Split
 
@@ -68,20 +69,6 @@ def one_hot(codes: np.ndarray) -> np.ndarray:
 def best_split(votes: np.ndarray) -> np.ndarray:
     """For each row of `votes` [rows, splits], the split with the most, or NONE without any. The earlier wins a tie."""
     return np.where(votes.any(axis=1), votes.argmax(axis=1), NONE)
-
-
-def look_up(table: np.ndarray, codes: np.ndarray, *, default: int = NONE) -> np.ndarray:
-    """`table[codes]`, with `default` wherever the code is NONE."""
-    found = np.full(len(codes), default, table.dtype)
-    is_known = codes != NONE
-    found[is_known] = table[codes[is_known]]
-    return found
-
-
-def membership(groups: np.ndarray, num_groups: int) -> sparse.csr_array:
-    """The group of each item, int [items], as a sparse 0 or 1 [items, groups]. The row of NONE is empty."""
-    num_items = len(groups)
-    return incidence(np.arange(num_items), groups, (num_items, num_groups))
 
 
 def in_several_splits(members: sparse.csr_array, split_of_video: np.ndarray) -> np.ndarray:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ...core.arrays import NONE, sizes, tally
+from ...core.arrays import NONE, look_up
+from ...core.matrices import membership, sizes, tally
 from .missing_methods import move_groups_for_missing_methods
-from .people_matrix import NUM_SPLITS, best_split, look_up, membership, one_hot
+from .people_matrix import NUM_SPLITS, best_split, one_hot
 from .problem import PlacementProblem, tolerance
 
 # The column of all people on screen.

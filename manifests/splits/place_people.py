@@ -7,10 +7,11 @@ groups cannot meet the shares, the small groups still go whole and the large one
 
 import numpy as np
 
-from ...core.arrays import NONE, components, tally
+from ...core.arrays import NONE, look_up
+from ...core.matrices import components, tally
 from .missing_methods import move_people_for_missing_methods
 from .partition_group import partition_people
-from .people_matrix import NUM_SPLITS, look_up
+from .people_matrix import NUM_SPLITS
 from .place_groups import place_whole_groups
 from .problem import PlacementProblem, tolerance
 

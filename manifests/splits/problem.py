@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ...core.arrays import NONE, tally
+from ...core.arrays import NONE
+from ...core.matrices import tally
 from .people_matrix import NUM_SPLITS, TEST, TRAIN, VAL, one_hot
 from .ties import splits_of_videos
 

@@ -10,7 +10,7 @@ import random
 import numpy as np
 from scipy import sparse
 
-from ...core.arrays import sizes, tally
+from ...core.matrices import sizes, tally
 from .people_matrix import NUM_SPLITS, one_hot
 
 # A swapped person may move again this many steps later at the earliest, so the next step cannot undo the swap.

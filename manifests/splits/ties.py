@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from ...core.arrays import NONE, is_true, sizes
-from .people_matrix import best_split, footage_groups, in_a_split, membership, one_hot, people_by_video, shown_in
+from ...core.arrays import NONE, is_true
+from ...core.matrices import membership, sizes
+from .people_matrix import best_split, footage_groups, in_a_split, one_hot, people_by_video, shown_in
 from .record import SplitRecord
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ..media.picture import Picture, placed
+from ..media.picture import Picture, upright_transform
 from ..spool import Spool, SpooledBytes
 from .boxes import squares
 
@@ -69,7 +69,7 @@ class Appearance:
     def at(cls, picture: Picture, box: np.ndarray) -> "Appearance":
         """The appearance of the face that has this box in `picture`."""
         left, top, right, _ = squares(box, _PATCH_SCALE)
-        rgb = picture.cut(placed(left, top, (right - left) / _PATCH_SIDE), _PATCH_SIDE, _PATCH_SIDE)
+        rgb = picture.cut(upright_transform(left, top, (right - left) / _PATCH_SIDE), _PATCH_SIDE, _PATCH_SIDE)
         exposure = sum(cv2.mean(rgb[_ABOVE_MOUTH]))
         gain = _EVEN_EXPOSURE / max(exposure, 1)
         return cls(box, cv2.convertScaleAbs(rgb, alpha=gain))

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ..media.picture import Picture, placed
+from ..media.picture import Picture, upright_transform
 from .boxes import longer_sides, non_maximum_suppression, overlaps, squares
 from .networks import Network
 
@@ -197,7 +197,7 @@ def detector_on(device: str) -> Detector:
     return Detector(device)
 
 
-def lifted(image: np.ndarray) -> np.ndarray:
+def brightened_if_dark(image: np.ndarray) -> np.ndarray:
     """Brighten a dark uint8 RGB image by a gamma curve, and return any other as it is.
 
     MTCNN misses faces in the dark, and dark-skinned faces first.
@@ -222,8 +222,8 @@ def _scaled_region(picture: Picture, region: np.ndarray, min_side: float) -> _Sc
     height = math.ceil((bottom - top) / scale)
     if min(width, height) < _RNET_SIDE:
         return None
-    image = picture.cut(placed(left, top, scale), width, height)
-    return _ScaledRegion(lifted(image), region[:2], scale)
+    image = picture.cut(upright_transform(left, top, scale), width, height)
+    return _ScaledRegion(brightened_if_dark(image), region[:2], scale)
 
 
 def _rnet_patches(image: np.ndarray, windows: np.ndarray) -> np.ndarray:
@@ -234,7 +234,7 @@ def _rnet_patches(image: np.ndarray, windows: np.ndarray) -> np.ndarray:
         # OpenCV counts from pixel centres.
         centre = ((left + right - 1) / 2, (top + bottom - 1) / 2)
         patch = cv2.getRectSubPix(image, (side, side), centre)
-        patches.append(lifted(cv2.resize(patch, (_RNET_SIDE, _RNET_SIDE), interpolation=cv2.INTER_AREA)))
+        patches.append(brightened_if_dark(cv2.resize(patch, (_RNET_SIDE, _RNET_SIDE), interpolation=cv2.INTER_AREA)))
     return np.stack(patches)
 
 
@@ -242,8 +242,8 @@ def _onet_patches(picture: Picture, windows: np.ndarray) -> np.ndarray:
     """O-Net's input [N, 48, 48, 3], from square boxes in the picture at its full resolution."""
     patches = []
     for left, top, right, _ in windows.tolist():
-        transform = placed(left, top, (right - left) / _ONET_SIDE)
-        patches.append(lifted(picture.cut(transform, _ONET_SIDE, _ONET_SIDE)))
+        transform = upright_transform(left, top, (right - left) / _ONET_SIDE)
+        patches.append(brightened_if_dark(picture.cut(transform, _ONET_SIDE, _ONET_SIDE)))
     return np.stack(patches)
 
 

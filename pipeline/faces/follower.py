@@ -13,7 +13,7 @@ import enum
 import cv2
 import numpy as np
 
-from ..media.picture import Picture, placed
+from ..media.picture import Picture, upright_transform
 from .appearance import Appearance
 from .boxes import centres, longer_sides, squares
 from .detector import Detector, Face
@@ -72,7 +72,7 @@ class _Keyframe:
     def __init__(self, picture: Picture, face: Face) -> None:
         self.face = face
         left, top, right, _ = squares(face.box, _THUMBNAIL_SCALE)
-        self._place = placed(left, top, (right - left) / _THUMBNAIL_SIDE)
+        self._place = upright_transform(left, top, (right - left) / _THUMBNAIL_SIDE)
         self.thumbnail = self.same_place_in(picture)
         _, deviation = cv2.meanStdDev(self.thumbnail)
         # Dividing a norm by the side turns it into a root mean square.

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ..media.picture import Picture, placed
+from ..media.picture import Picture, upright_transform
 from .boxes import squares
 
 # The time between two comparisons of thumbnails. The tracker holds more than this, to follow a new face back through.
@@ -104,7 +104,7 @@ class SearchScheduler:
             return None
         self._checked_at_s = now_s
 
-        thumbnail = picture.grey_thumbnail(placed(0, 0, self._cell_px), self._columns, self._rows)
+        thumbnail = picture.grey_thumbnail(upright_transform(0, 0, self._cell_px), self._columns, self._rows)
         changed = self._changed_cells(thumbnail, known)
         was_quiet = now_s - self._cell_changed_at_s > _BUSY_S
         newly_changed = changed & was_quiet

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..media.picture import Picture, placed
+from ..media.picture import Picture, upright_transform
 from ..settings import PreprocessSettings
 from ..shards.images import encode_image
 from ..shards.sample_writer import EncodedTrack, FaceState
@@ -51,4 +51,4 @@ def _square_around(picture: Picture, size: int) -> np.ndarray:
     side = max(picture.width, picture.height)
     left = (picture.width - side) / 2
     top = (picture.height - side) / 2
-    return placed(left, top, side / size)
+    return upright_transform(left, top, side / size)

@@ -89,7 +89,7 @@ class Picture:
         """Cut out a piece. Where it runs over the picture's edge, the edge is repeated.
 
         Args:
-            transform: From a point of the piece to the picture; `placed` makes an upright one.
+            transform: From a point of the piece to the picture; `upright_transform` makes an upright one.
             width: The piece's, in pixels.
             height: The piece's, in pixels.
             tone_map: Bring HDR into BT.709, as a piece that is stored or shown needs.
@@ -139,7 +139,7 @@ class Picture:
         return np.ascontiguousarray(converted.to_ndarray())
 
 
-def placed(left: float, top: float, scale: float) -> np.ndarray:
+def upright_transform(left: float, top: float, scale: float) -> np.ndarray:
     """The transform of an upright piece with this top left corner, whose pixels are `scale` of the picture's wide."""
     return np.array([[scale, 0, left], [0, scale, top]])
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...core.arrays import NONE, components, incidence
+from ...core.arrays import NONE
+from ...core.matrices import components, incidence
 
 # Similarities are computed in squares of this side, which take 16 MiB each.
 _BLOCK = 2048

@@ -73,7 +73,7 @@ def vectors_of(embeddings: pa.Table) -> np.ndarray:
 
 def _read_tracks(cache: "Cache", video: ManifestRow) -> list[_TrackCrops]:
     """The best crops of each track that counts as a person, brightened where they are dark."""
-    from ..faces.detector import lifted
+    from ..faces.detector import brightened_if_dark
     from ..shards.sample_writer import FaceState
 
     tracks = []
@@ -84,7 +84,7 @@ def _read_tracks(cache: "Cache", video: ManifestRow) -> list[_TrackCrops]:
             is_main = track == 0
             if is_main or is_detected.mean() >= _MIN_DETECTED_SHARE:
                 frames = reader.frames(_best_frames(is_detected, scores[track]), track=track)
-                tracks.append(_TrackCrops(video, track, [lifted(frame) for frame in frames]))
+                tracks.append(_TrackCrops(video, track, [brightened_if_dark(frame) for frame in frames]))
     return tracks
 
 

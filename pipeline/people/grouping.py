@@ -17,8 +17,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.arrays import NONE, components, equals, incidence, is_true, positions
+from ...core.arrays import NONE, equals, is_true, positions
 from ...core.errors import AvshardsError
+from ...core.matrices import components, incidence
 from ...core.storage import Location
 from ...manifests.schema import Status, with_columns
 from ...manifests.splits.official import plan_split

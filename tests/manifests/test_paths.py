@@ -43,9 +43,18 @@ def test_both_take_the_same_headers(videos_named, header):
     assert videos_named("real/Ann.mp4", header) == ["real/Ann.mp4"]
 
 
-def test_both_take_a_key_unless_a_path_stands_beside_it(videos_named):
+def test_both_take_a_key(videos_named):
     assert videos_named(key_for("fake/same.mp4"), "key") == ["fake/same.mp4"]
+
+
+@pytest.mark.parametrize("videos_named", [imported], indirect=True)
+def test_a_split_list_may_have_keys_of_its_own(videos_named):
     assert videos_named("c,Ann.mp4", "key,filename") == ["real/Ann.mp4"]
+
+
+@pytest.mark.parametrize("videos_named", [scored], indirect=True)
+def test_scores_go_by_key_where_a_files_name_is_ambiguous(videos_named):
+    assert videos_named(f"{key_for('fake/same.mp4')},same.mp4", "key,filename") == ["fake/same.mp4"]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ from .candidates import Candidates, refuse_empty
 from .report import Evaluation, judge
 from .settings import EvaluationSettings
 
-_ALIASES = PATH_OR_KEY_ALIASES | dict.fromkeys(["prediction", "probability"], "score")
+# Scores are made from a cache, so a column `key` holds its keys, which name a video more surely than a file's name.
+_ALIASES = {"key": "path"} | PATH_OR_KEY_ALIASES | dict.fromkeys(["prediction", "probability"], "score")
 # The splits that a model is taken to have seen, by the split on which it is judged.
 _TRAINED_ON: dict[str, list[Split]] = {Split.VAL: [Split.TRAIN], Split.TEST: [Split.TRAIN, Split.VAL]}
 _NO_SCORE = ("", "nan", "na", "n/a", "null", "none")

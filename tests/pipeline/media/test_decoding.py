@@ -11,7 +11,7 @@ import pytest
 from avshards.pipeline import PreprocessSettings, video
 from avshards.pipeline.media import decoding
 from avshards.pipeline.media.encoding import write_video
-from avshards.pipeline.media.picture import placed
+from avshards.pipeline.media.picture import upright_transform
 from support.scenes import delayed, process, remuxed, scene, talking
 
 
@@ -63,14 +63,16 @@ def test_colours_agree_with_pyav(tmp_path, pixel_format, matrix, full_range):
     with av.open(tmp_path / "v.mkv") as container:
         expected = next(container.decode(video=0)).to_ndarray(format="rgb24")
     (picture,) = pictures(tmp_path / "v.mkv")
-    assert np.abs(picture.cut(placed(100, 40, 1), 101, 151).astype(int) - expected[40:191, 100:201]).mean() < 2
+    assert (
+        np.abs(picture.cut(upright_transform(100, 40, 1), 101, 151).astype(int) - expected[40:191, 100:201]).mean() < 2
+    )
 
 
 def test_a_reduced_cut_does_not_alias(tmp_path):
     stripes = np.broadcast_to((np.arange(640) % 2 * 255).astype(np.uint8)[None, :, None], (640, 640, 3))
     write_video(tmp_path / "v.mkv", [stripes], crf=0)
     for scale in (2, 2.7, 5):
-        assert pictures(tmp_path / "v.mkv")[0].cut(placed(20.3, 20, scale), 64, 64).std() < 8
+        assert pictures(tmp_path / "v.mkv")[0].cut(upright_transform(20.3, 20, scale), 64, 64).std() < 8
 
 
 def test_png_keeps_a_cropped_video_exactly(tmp_path):
