@@ -24,6 +24,7 @@ from ..cluster.connection import ray_session
 from ..people import group_by_face
 from ..perturb.columns import with_perturbations
 from ..settings import PreprocessSettings
+from ..shards.records import has_records
 from ..shards.shard import LABEL_COLUMNS
 from .compaction import remove_half_written, tidy_shards
 from .discarding import set_aside_notes
@@ -72,7 +73,8 @@ def preprocess(
         scan, record = scan_for_cache(source, location, scan_settings, lambda: stored)
         if scan.manifest["identity"].null_count:  # such videos are grouped by face, after all the processing
             check_addon("torchvision")
-        has_samples = stored["sample_crc"].null_count < len(stored)
+        # A record without its shard tells of samples that may yet come back, and must then fit the settings.
+        has_samples = stored["sample_crc"].null_count < len(stored) or has_records(location)
         chosen = _choose_settings(location, before, scan, settings, has_samples=has_samples)
         libraries = record.libraries if has_samples else _library_versions()
         record = dataclasses.replace(record, settings=dataclasses.asdict(chosen), libraries=libraries)

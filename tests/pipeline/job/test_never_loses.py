@@ -20,7 +20,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from avshards.core.errors import AvshardsError
 from avshards.core.storage import Location
-from avshards.manifests import scan
+from avshards.manifests import read_manifest, scan
 from avshards.pipeline import verify
 from avshards.pipeline.job import build as building
 from avshards.pipeline.shards.records import commit_shard, shard_name
@@ -150,7 +150,8 @@ class CacheHistory(RuleBasedStateMachine):
         replaced = {text for text in before - current if text.partition("\n")[0] in replaced_names}
         assert before - replaced <= after
         self.wanted = (self.wanted - replaced) | (after - before)
-        with suppress(FileNotFoundError):
+        with suppress(AvshardsError, OSError):
+            read_manifest(self.cache)  # only a sound one is worth restoring
             self.old_manifests.append((self.cache / "manifest.parquet").read_bytes())
 
     @rule()
