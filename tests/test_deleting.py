@@ -13,7 +13,6 @@ ALLOWED = {
     "core/lock.py": "leases, and a folder that it made and nobody filled",
     "pipeline/shards/exporting.py": "the tars of an export that did not finish, which are copies",
     "training/evaluation/plots.py": "an earlier evaluation's figure",
-    "core/scratch.py": "the temporary folders of runs that were killed",
     "training/ranks.py": "a rank's outcome, within its scratch folder",
 }
 
