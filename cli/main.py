@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ..core.errors import AvshardsError
+from ..core.memory import claim_process
 from .exit_status import ExitStatus
 
 # Each is a function of that name in a module of that name.
@@ -54,7 +55,8 @@ def _commands_to_load(arguments: list[str]) -> tuple[str, ...]:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command that `arguments` name, by default those of this process, and exit with its status."""
-    if arguments is None:
+    if arguments is None:  # run as a program, not called by one
+        claim_process()
         arguments = sys.argv[1:]
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.callback()(_program)

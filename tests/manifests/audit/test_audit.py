@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from avshards.manifests import audit_manifest, compute_split
-from avshards.manifests.audit.auc_test import Contrast, levels_of
+from avshards.manifests.audit.auc_test import AucTest, dense_ranks
 from avshards.manifests.schema import manifest_from_rows, with_columns
 from avshards.manifests.store import CacheRecord, write_manifest, write_record
 from support.casts import video
@@ -42,7 +42,7 @@ def store(folder, manifest):
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 5), st.integers(0, 9))))
 def test_the_auc_is_scikit_learns(videos):
     fake, scores, people = map(np.array, zip(*videos, (True, 2, 0), (False, 3, 1), strict=True))
-    found = Contrast(fake, people).separation(levels_of(scores))
+    found = AucTest(fake, people).run(dense_ranks(scores))
     assert found.auc == pytest.approx(roc_auc_score(fake, scores))
     assert 0 <= found.p <= 1
 
@@ -216,3 +216,12 @@ def test_what_was_not_checked_does_not_pass(clean):
         "Files shared with the second cache: none of its videos is decoded yet.",
         "Leaks and balance of 1 video without a split.",
     ]
+
+
+@pytest.mark.parametrize(("num_methods", "is_said"), [(40, False), (41, True)])
+@pytest.mark.parametrize("first_method_status", ["ok", "no_face"])
+def test_manipulations_are_said_to_be_skipped_only_where_some_are(num_methods, is_said, first_method_status):
+    manifest = measured_manifest(people=2, originals=1, methods=[f"m{number:02}" for number in range(num_methods)])
+    statuses = np.where(values(manifest, "method") == "m00", first_method_status, "ok")
+    report = audit_manifest(with_columns(manifest, status=statuses), with_baseline=False)
+    assert ("Shortcuts of single manipulations beyond the 40 commonest." in report.skipped) == is_said
