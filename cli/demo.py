@@ -117,7 +117,7 @@ def _train(cache: Path, run: Path) -> None:
     print(f"{run} keeps epoch {trained.best.number} of {len(trained.history)}.")
 
 
-def _evaluate(run: Path, cache: Path, out: Path) -> tuple[float, float]:
+def _evaluate(run: Path, cache: Path, out: Path) -> tuple[float | None, float | None]:
     """Score the run and save the results. Returns the AUC, untrimmed and trimmed."""
     from ..training.evaluation.evaluate_run import evaluate
 

@@ -2,33 +2,39 @@
 
 import functools
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from ...core.errors import AvshardsError
 from ...core.storage import Location, Place
-from ...manifests.people import with_aliases, without_folder
 from ...manifests.processing_versions import MIXED_VERSIONS_ADVICE, describe_mixture
-from ...manifests.protocols import find_protocol
-from ...manifests.seen import Exposure, seen_keys
-from ...manifests.splits.record import split_fingerprint
-from ...manifests.store import CACHE_FILE, read_record
-from ...pipeline.shards.cache import open_cache
 from ..loader.clips import clip_loader
 from ..loader.sound import check_mels_can_be_made
 from ..process_state import restoring_process_state
 from ..ranks import Rank, run_on_ranks
-from ..runs import Run, RunRecord, load_run
+from ..runs import Run, load_run
 from ..settings import DeviceSettings
 from .candidates import Candidates, refuse_empty
+from .choosing import choose_videos
 from .report import Evaluation, judge
 from .scoring import SCORE_COLUMNS, Scored, Scorer, clips_to_score, score_columns, score_videos
 from .settings import EvaluationSettings
 
-_FRAMING = ("crop_scale", "crop_drop", "align")
+
+@dataclass(frozen=True)
+class _VideosOfCache:
+    """What a rank is sent of one cache's candidates."""
+
+    cache: str
+    keys: list[str]
+
+
+@dataclass(frozen=True)
+class _ScoredVideo:
+    untrimmed: Scored
+    trimmed: Scored
 
 
 @restoring_process_state()
@@ -41,85 +47,75 @@ def evaluate(
     embeddings: bool = False,
     progress: bool = False,
 ) -> Evaluation:
-    """Score `cache`, by default those that the run was trained on, untrimmed and trimmed. Nothing is written."""
-    run, settings = load_run(run), settings or EvaluationSettings()
+    """Score a run on people it has not seen, untrimmed and with silence trimmed. Nothing is written.
+
+    Args:
+        run: A run, or its folder.
+        cache: The cache to score. By default, those that the run was trained on.
+        settings: Which videos are scored, and how; by default the test split.
+        devices: The GPUs or CPU ranks that share the clips.
+        embeddings: Keep each video's embedding in the result.
+        progress: Show a progress bar on a terminal.
+
+    Returns:
+        The figures, the scores, and an account of the videos that were left out.
+
+    Raises:
+        AvshardsError: The run has no usable model, a training cache is gone or split anew and `cache` is not given,
+            or no video is left to score.
+    """
+    run = load_run(run)
+    settings = settings or EvaluationSettings()
+    devices = devices or DeviceSettings()
     run.load_model()  # an unusable run is reported before any rank starts
-    places = [trained.location for trained in run.record.caches] if cache is None else [str(Location.of(cache))]
-    chosen = [_choose(run, place, settings, named=cache is not None) for place in places]
-    candidates = [one for one, _ in chosen]
+
+    if cache is None:
+        choices = [choose_videos(run, trained.location, settings, is_named=False) for trained in run.record.caches]
+    else:
+        choices = [choose_videos(run, str(Location.of(cache)), settings, is_named=True)]
+    candidates = [choice.candidates for choice in choices]
+    protocol = choices[0].protocol  # a run has the same on all its caches
     refuse_empty(candidates, settings)
-    for one in candidates:
-        check_mels_can_be_made(one.rows, run.record.audio)
+    for of_cache in candidates:
+        check_mels_can_be_made(of_cache.rows, run.record.audio)
+    candidates[0].notes.extend(_general_notes(run, candidates))
+
+    videos = [_VideosOfCache(of_cache.cache, of_cache.rows["key"].to_pylist()) for of_cache in candidates]
+    work = functools.partial(_score_on_rank, run=run, videos=videos, settings=settings, progress=progress)
+    scored = run_on_ranks(work, devices)
+    vectors = np.stack([video.untrimmed.embedding for video in scored]) if embeddings else None
+    return judge(_scores_table(candidates, scored), candidates, settings, protocol, vectors)
+
+
+def _general_notes(run: Run, candidates: Sequence[Candidates]) -> list[str]:
+    """What a reader must know that concerns no single cache."""
+    notes = []
     if not run.finished:
-        candidates[0].notes.append(f"{run.location} is unfinished: these are the weights of its best epoch so far.")
-    if mixture := describe_mixture(*(one.rows for one in candidates)):
-        candidates[0].notes.append(f"{mixture} {MIXED_VERSIONS_ADVICE}")
-    keys = [(one.cache, one.rows["key"].to_pylist()) for one in candidates if len(one.rows)]
-    work = functools.partial(_score_rank, run=run, videos=keys, settings=settings, progress=progress)
-    pairs = run_on_ranks(work, devices or DeviceSettings())
-
-    scores = pa.concat_tables(one.described() for one in candidates)
-    own = pa.Table.from_pylist([score_columns(*pair) for pair in pairs], SCORE_COLUMNS)
-    scores = pa.Table.from_arrays(scores.columns + own.columns, scores.column_names + own.column_names)
-    vectors = np.stack([untrimmed.embedding for untrimmed, _ in pairs]) if embeddings else None
-    return judge(scores, candidates, settings, chosen[0][1], vectors)
+        notes.append(f"{run.location} is unfinished: these are the weights of its best epoch so far.")
+    mixture = describe_mixture(*(of_cache.rows for of_cache in candidates))
+    if mixture:
+        notes.append(f"{mixture} {MIXED_VERSIONS_ADVICE}")
+    return notes
 
 
-def _choose(run: Run, cache: str, settings: EvaluationSettings, *, named: bool) -> tuple[Candidates, str]:
-    """The videos to score, and the protocol that chose them."""
-    if not named and not (Location(cache) / CACHE_FILE).exists():
-        raise AvshardsError(
-            f"{run.location} was trained on {cache}, which is gone; name its new place: `avshards evaluate RUN CACHE`."
-        )
-    opened, record = open_cache(cache), run.record
-    manifest = opened.manifest
-    fingerprint = split_fingerprint(manifest)
-    # A moved or perturbed copy of a training cache has its split, and counts as that cache.
-    trained = next((one for one in record.caches if one.split_fingerprint == fingerprint), None)
-    if not trained and not named:
-        raise AvshardsError(
-            f"The split of {cache} has changed since {run.location} was trained. "
-            f"Restore it, or name the cache (`avshards evaluate RUN CACHE`) to score the people who are new to the run."
-        )
-    resplit = any(one.location == cache for one in record.caches)
-    protocol = settings.protocol or (record.settings.protocol if trained or resplit else "standard")
-    candidates = Candidates.of(cache, manifest, settings, protocol)
-    candidates.leave_out_unprocessed()
-    exposures = [record.train] if trained and settings.split == "val" else [record.train, record.val]
-    seen = seen_keys(manifest, [_with_later_names(exposure, record) for exposure in exposures])
-    paper = bool(trained and trained.split_policy == "paper") and settings.split in ("val", "test")
-    candidates.handle_seen(seen, paper_policy=paper, keep=settings.keep_seen)
-    if learnt := [name for name in find_protocol(manifest, protocol).held_out if name in record.classes]:
-        candidates.notes.append(
-            f"Leak: {protocol} holds out {', '.join(learnt)}, which this run was trained on. "
-            f"To test on unseen manipulations, train with --protocol {protocol}."
-        )
-    if not trained and (unnamed := candidates.rows["identity"].null_count):
-        candidates.notes.append(f"{unnamed} scored videos name nobody, so someone seen in training may be in them.")
-    if other := [name for name in _FRAMING if getattr(opened.settings, name) != getattr(record.preprocessing, name)]:
-        candidates.notes.append(f"{cache} frames faces otherwise than the training cache ({', '.join(other)}).")
-    return candidates, protocol
+def _scores_table(candidates: Sequence[Candidates], scored: Sequence[_ScoredVideo]) -> pa.Table:
+    """Each video's columns from the manifest, then its scores."""
+    table = pa.concat_tables(of_cache.described() for of_cache in candidates)
+    scores = pa.Table.from_pylist([score_columns(video.untrimmed, video.trimmed) for video in scored], SCORE_COLUMNS)
+    for name in scores.column_names:
+        table = table.append_column(name, scores[name])
+    return table
 
 
-def _with_later_names(exposure: Exposure, record: RunRecord) -> Exposure:
-    """Numbered people are named after their list's folder, and a training cache knows where that has moved since."""
-    if all(without_folder(name) == name for name in exposure.identities):
-        return exposure
-    for trained in record.caches:
-        with suppress(AvshardsError, OSError):  # a run outlives its caches
-            exposure = exposure.also_named(with_aliases(exposure.identities, read_record(trained.location).roots))
-    return exposure
+def _score_on_rank(
+    rank: Rank, *, run: Run, videos: Sequence[_VideosOfCache], settings: EvaluationSettings, progress: bool
+) -> list[_ScoredVideo]:
+    """Score this rank's share of the clips. Returns all ranks' scores in the order of `videos`."""
 
-
-def _score_rank(
-    rank: Rank, *, run: Run, videos: Sequence[tuple[str, list[str]]], settings: EvaluationSettings, progress: bool
-) -> list[tuple[Scored, Scored]]:
-    """Each video untrimmed and trimmed, in the order of `videos`."""
-
-    def score(cache: str, keys: list[str], scorer: Scorer, *, trimmed: bool) -> list[Scored]:
+    def score_cache(of_cache: _VideosOfCache, scorer: Scorer, *, trimmed: bool) -> dict[str, Scored]:
         loader = clip_loader(
-            cache,
-            keys=keys,
+            of_cache.cache,
+            keys=of_cache.keys,
             batch_size=settings.batch_size,
             workers=rank.workers,
             rank=rank.number,
@@ -128,15 +124,22 @@ def _score_rank(
             audio=run.record.audio,
             settings=clips_to_score(run.record, settings, trimmed=trimmed),
         )
-        hidden = None if progress and rank.leads else True
-        batches = tqdm(loader, "Trimmed" if trimmed else "Untrimmed", leave=False, disable=hidden)
+        title = "Trimmed" if trimmed else "Untrimmed"
+        disable = None if progress and rank.leads else True  # with None, tqdm shows only on a terminal
+        batches = tqdm(loader, title, leave=False, disable=disable)
         with rank.minding_memory("lower --batch-size"):
-            own = [clip for batch in batches for clip in scorer.score(batch)]
-        scored = score_videos((clip for clips in rank.gather(own) for clip in clips), settings)
-        return [scored[key] for key in keys]
+            own_clips = [clip for batch in batches for clip in scorer.score(batch)]
+        all_clips = [clip for clips_of_rank in rank.gather(own_clips) for clip in clips_of_rank]
+        return score_videos(all_clips, settings)
 
-    model, pairs = run.load_model(), list[tuple[Scored, Scored]]()
-    for cache, keys in videos:
-        scorer = Scorer(model, rank.device)  # two caches may hold different videos under one key
-        pairs += zip(score(cache, keys, scorer, trimmed=False), score(cache, keys, scorer, trimmed=True), strict=True)
-    return pairs
+    model = run.load_model()
+    scored = []
+    for of_cache in videos:
+        if not of_cache.keys:
+            continue
+        # A scorer remembers clips by their key, and two caches may hold different videos under one key.
+        scorer = Scorer(model, rank.device)
+        untrimmed = score_cache(of_cache, scorer, trimmed=False)
+        trimmed = score_cache(of_cache, scorer, trimmed=True)
+        scored += [_ScoredVideo(untrimmed[key], trimmed[key]) for key in of_cache.keys]
+    return scored

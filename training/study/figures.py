@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 
@@ -12,7 +13,7 @@ from .grid import Trial
 from .recipe import Layout
 from .score_grid import Grid
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a name is no formula
     "font.size": 9,
     "pdf.fonttype": 42,  # TrueType, since publishers refuse the default Type 3 fonts
