@@ -161,7 +161,6 @@ class ClipLoader:
         if torch.utils.data.get_worker_info() is not None:
             raise AvshardsError(_NO_DATALOADER)
         self.set_epoch(self.epoch + (self._begun and self._delivery.train))
-        self._resuming = False
         return self._batches()
 
     def mel_statistics(self) -> tuple[float, float]:
@@ -191,6 +190,7 @@ class ClipLoader:
         delivery, settings = self._delivery, self.settings
         order, draws = self._order()
         self._begun = True
+        self._resuming = False
         process_id = os.getpid()
         ends = self._step_ends(self._position)
 

@@ -94,6 +94,15 @@ def test_resume_gives_the_order_of_an_unbroken_run(cache, steps, world_size, bat
     assert done + together(after) + together(after) == expected
 
 
+def test_an_iterator_that_is_never_advanced_does_not_lose_a_loaded_place(cache):
+    (loader,), (resumed,) = on_ranks(cache, 1, batch_size=4), on_ranks(cache, 1, batch_size=4)
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    iter(resumed)  # as code does that checks whether it was given an iterable
+    assert clips(resumed) == clips(batches)
+
+
 def test_a_state_saved_between_epochs_starts_the_next(cache):
     (loader,), (resumed,) = on_ranks(cache, 1), on_ranks(cache, 1)
     list(loader)
