@@ -5,6 +5,7 @@ from .evaluation.report import Evaluation as Evaluation
 from .evaluation.settings import EvaluationSettings as EvaluationSettings
 from .evaluation.settings import PredictSettings as PredictSettings
 from .fit.trainer import train as train
+from .loader.batches import Batch as Batch
 from .loader.clips import ClipLoader as ClipLoader
 from .loader.clips import clip_loader as clip_loader
 from .loader.rates import AudioFormat as AudioFormat

@@ -1,1 +1,1 @@
-"""Windows of frames and mel, streamed from shards."""
+"""Batches of clips, frames with their mel, streamed from shards. `clips.py` tells how the parts fit together."""

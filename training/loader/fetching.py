@@ -1,82 +1,94 @@
-"""Ranged reads from local or S3 shards, on threads that keep the cores busy while requests are under way."""
+"""Work on samples, spread over threads that keep the cores busy while requests are under way.
 
-import functools
+Decoding, checksums and reads all release the interpreter's lock. So threads serve where a `DataLoader` has processes,
+and they need no copy of the manifest and pass no pixels through shared memory.
+
+A local cache gets one thread for each of the `workers` cores. One on S3 gets many more, since each spends most of its
+time waiting. A thread must hold a core to compute, and gives it up for as long as a request lasts.
+"""
+
 import itertools
+import math
 import os
 import threading
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, TypeVar
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
-from ...core.errors import AvshardsError
-from ...core.storage import Location, with_retries
+from ...manifests.rows import ManifestRow
 from ...pipeline.shards.cache import Cache
-from ...pipeline.shards.following import FOLLOWED_COLUMNS, SampleFollower
-from ...pipeline.shards.sample_reader import DamagedSampleError, SampleReader
-from .clip_starts import Row
+from ...pipeline.shards.following import FOLLOWED_COLUMNS
+from ...pipeline.shards.sample_reader import DamagedSampleError, Fetch, SampleReader
 from .forking import delaying_forks
 from .selection import Selection
+from .sources import SampleBytes, Source
 from .windows import WINDOW_COLUMNS
 
 T = TypeVar("T")
+# What a thread does with one video, given a reader of its sample and its row.
+Task = Callable[[SampleReader, ManifestRow], T]
 
-_PLACE_COLUMNS = (*FOLLOWED_COLUMNS, "index_bytes", "index_crc")
-# A clip waits for three requests in turn, which takes some twenty times as long as decoding it.
+# What a task's row holds: enough to open the sample and to cut a clip.
+_ROW_COLUMNS = (*FOLLOWED_COLUMNS, "index_bytes", "index_crc", *WINDOW_COLUMNS)
+# A clip on S3 waits for three requests in turn, which takes some twenty times as long as decoding it.
 _REMOTE_THREADS_PER_WORKER = 32
+# Each thread has a connection, and a clip under way whose memory is already taken.
 _MOST_REMOTE_THREADS = 128
+# A response that was cut short arrives padded to its full length, and only its checksum tells. So a sample on S3 is
+# read again this often before it counts as damaged.
 _REMOTE_REREADS = 3
+# `map` starts this many rows together, so that a large manifest never becomes dicts and futures all at once.
 _ROWS_AT_A_TIME = 256
 
 
-class _Store:
-    """What reading needs of a cache, which is not its manifest."""
+class _Cores:
+    """Limits how many threads compute at once."""
 
-    def __init__(self, cache: Cache) -> None:
-        self.location = cache.location
-        self.crop_size = cache.settings.crop_size
-        self.follower = SampleFollower(cache.location)
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._free = threading.Semaphore(count)
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        """Pickle with every core free, since a semaphore stays with its process."""
+        return _Cores, (self._count,)
+
+    @contextmanager
+    def holding_one(self) -> Iterator[None]:
+        with self._free:
+            yield
+
+    @contextmanager
+    def lending_one(self) -> Iterator[None]:
+        """Within `holding_one`, let another thread compute while this one waits."""
+        self._free.release()
+        try:
+            yield
+        finally:
+            self._free.acquire()
 
 
 class Fetcher:
-    """Runs work on the samples of a selection. At most `workers` threads compute at once; others wait for storage.
-
-    Decoding, checksums and reads all release the interpreter's lock, so threads need no copy of the manifest and
-    pass no pixels through shared memory.
-    """
+    """Runs tasks on the samples of a selection, on `threads` threads of which at most `workers` compute at once."""
 
     def __init__(self, caches: Sequence[Cache], selection: Selection, workers: int) -> None:
-        self._stores = [_Store(cache) for cache in caches]
+        self._sources = [Source(cache) for cache in caches]
         self._cache_numbers = selection.cache_numbers
-        self._rows = selection.rows.select([*_PLACE_COLUMNS, *WINDOW_COLUMNS]).combine_chunks()
-        self._workers = max(workers, 1)
-        self.threads = self._workers
+        self._rows = selection.rows.select(list(_ROW_COLUMNS)).combine_chunks()
+
+        num_cores = max(workers, 1)
+        self._cores = _Cores(num_cores)
+        self.threads = num_cores
         if any(cache.location.is_s3 for cache in caches):
-            self.threads = max(self.threads, min(self.threads * _REMOTE_THREADS_PER_WORKER, _MOST_REMOTE_THREADS))
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        """Make what cannot be pickled."""
-        self._cores = threading.Semaphore(self._workers)
-        # Opening an object costs a request, and an open one holds no connection. It does not survive a fork.
-        self._objects: dict[tuple[int, str], pa.NativeFile] = {}
-        self._opening: defaultdict[tuple[int, str], threading.Lock] = defaultdict(threading.Lock)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Locks and open objects stay with this process."""
-        return vars(self) | dict.fromkeys(["_cores", "_objects", "_opening"])
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._start_afresh()
+            remote_threads = min(num_cores * _REMOTE_THREADS_PER_WORKER, _MOST_REMOTE_THREADS)
+            self.threads = max(num_cores, remote_threads)
 
     @contextmanager
     def pool(self) -> Iterator[Executor]:
-        """Threads for `submit`. Work that has not begun when the block ends is dropped."""
+        """Threads for `submit`. Tasks that have not begun when the block ends are dropped."""
         pool = ThreadPoolExecutor(self.threads, "avshards-loader")
         process_id = os.getpid()
         try:
@@ -85,70 +97,52 @@ class Fetcher:
             if os.getpid() == process_id:  # a forked child has neither the threads nor a right to their locks
                 pool.shutdown(wait=False, cancel_futures=True)
 
-    def submit(
-        self, pool: Executor, work: Iterable[Callable[[SampleReader, Row], T]], numbers: np.ndarray
-    ) -> list[Future[T]]:
-        """Start each piece of work on the sample of the row whose number stands in its place."""
-        places = zip(work, self._rows.take(numbers).to_pylist(), self._cache_numbers[numbers].tolist(), strict=False)
-        return [pool.submit(self._run, one, row, self._stores[cache]) for one, row, cache in places]
+    def submit(self, pool: Executor, tasks: Sequence[Task[T]], row_numbers: np.ndarray) -> list[Future[T]]:
+        """Start `tasks[i]` on the video in row `row_numbers[i]` of the selection, for each `i`."""
+        rows = self._rows.take(row_numbers).to_pylist()
+        sources = [self._sources[number] for number in self._cache_numbers[row_numbers].tolist()]
+        return [
+            pool.submit(self._run, task, row, source) for task, row, source in zip(tasks, rows, sources, strict=True)
+        ]
 
-    def map(self, work: Callable[[SampleReader, Row], T], numbers: np.ndarray) -> Iterator[T]:
+    def map(self, task: Task[T], row_numbers: np.ndarray) -> Iterator[T]:
+        """Run one task on each of these rows' videos, and yield the results in order."""
+        parts = np.array_split(row_numbers, math.ceil(len(row_numbers) / _ROWS_AT_A_TIME))
         with self.pool() as pool:
-            parts = np.array_split(numbers, -(-len(numbers) // _ROWS_AT_A_TIME))
-            for futures in run_ahead((self.submit(pool, itertools.repeat(work), part) for part in parts), 1):
-                yield from (future.result() for future in futures)
+            started_parts = (self.submit(pool, [task] * len(part), part) for part in parts)
+            for futures in run_ahead(started_parts, 1):
+                for future in futures:
+                    yield future.result()
 
-    def _run(self, work: Callable[[SampleReader, Row], T], row: Row, store: _Store) -> T:
-        is_remote = store.location.is_s3
-        files: dict[Location, pa.NativeFile] = {}
+    def _run(self, task: Task[T], row: ManifestRow, source: Source) -> T:
+        """What a thread does for one task."""
+        body = SampleBytes(source, row)
 
-        def read(start: int, size: int, shard: Location, offset: int) -> bytes:
-            if shard not in files:
-                files[shard] = self._open(shard)
-            if offset + start + size > files[shard].size():
-                raise DamagedSampleError(row["key"], f"{shard} is cut short")
-            return files[shard].read_at(size, offset + start)
+        def run_with(fetch: Fetch) -> T:
+            reader = SampleReader(
+                row["key"],
+                fetch,
+                index_bytes=row["index_bytes"],
+                index_crc=row["index_crc"],
+                crop_size=source.crop_size,
+            )
+            return task(reader, row)
 
-        def fetch(start: int, size: int) -> bytes:
-            with self._lending_core() if is_remote else nullcontext():
-                try:
-                    return with_retries(lambda: store.follower.read(row, functools.partial(read, start, size)))
-                except OSError as error:
-                    cause = " ".join(str(error).split())
-                    raise AvshardsError(f"Cannot read sample {row['key']} from {store.location}: {cause}") from error
+        def fetch_from_s3(start: int, size: int) -> bytes:
+            with self._cores.lending_one():
+                return body.fetch(start, size)
 
-        def attempt() -> T:
-            index = {name: row[name] for name in ("index_bytes", "index_crc")}
-            return work(SampleReader(row["key"], fetch, crop_size=store.crop_size, **index), row)
-
-        with delaying_forks(), self._cores:
-            # A response that was cut short arrives padded to its full length, and only its checksum tells.
-            for _ in range(_REMOTE_REREADS if is_remote else 0):
+        with delaying_forks(), self._cores.holding_one():
+            if not source.location.is_s3:
+                return run_with(body.fetch)
+            for _ in range(_REMOTE_REREADS):
                 with suppress(DamagedSampleError):
-                    return attempt()
-            return attempt()
-
-    @contextmanager
-    def _lending_core(self) -> Iterator[None]:
-        """Let another thread compute while this one waits."""
-        self._cores.release()
-        try:
-            yield
-        finally:
-            self._cores.acquire()
-
-    def _open(self, shard: Location) -> pa.NativeFile:
-        if not shard.is_s3:
-            return pa.OSFile(shard.path)
-        name = (os.getpid(), shard.uri)
-        with self._opening[name]:
-            if name not in self._objects:
-                self._objects[name] = shard.open()
-            return self._objects[name]
+                    return run_with(fetch_from_s3)
+            return run_with(fetch_from_s3)
 
 
 def run_ahead(items: Iterator[T], count: int) -> Iterator[T]:
-    """The same items, with `count` more already drawn."""
+    """Yield the same items, each when `count` more have been drawn. Drawing an item is what starts its work."""
     drawn = deque(itertools.islice(items, count))
     for item in items:
         drawn.append(item)

@@ -17,12 +17,14 @@ class _Gate:
         self.reset()
 
     def reset(self) -> None:
+        """Start open and empty, as in a forked child, which has none of its parent's threads."""
         self._changed = threading.Condition()
         self._working = 0
         self._waiting_forks = 0
 
     @contextmanager
     def working(self) -> Iterator[None]:
+        """Wait until no fork is due, and hold back any that comes until the block ends."""
         with self._changed:
             self._changed.wait_for(lambda: not self._waiting_forks)
             self._working += 1
@@ -40,6 +42,7 @@ class _Gate:
             self._changed.wait_for(lambda: not self._working)
 
     def open(self) -> None:
+        """Let work begin again, unless another fork is waiting."""
         with self._changed:
             self._waiting_forks -= 1
             self._changed.notify_all()
@@ -48,5 +51,5 @@ class _Gate:
 _gate = _Gate()
 os.register_at_fork(before=_gate.close, after_in_parent=_gate.open, after_in_child=_gate.reset)
 
-# A fork waits for every block of this that has begun. The block itself must not fork.
+# A fork waits for every `with delaying_forks():` block that has begun. The block itself must not fork.
 delaying_forks = _gate.working

@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from ...core.errors import AvshardsError
 from ...core.settings import check_settings, setting
 
-LOWEST_RATE, HIGHEST_RATE = 4000, 192000
+# The least `sample_rate` in Hz: half a telephone's. A lower number is more likely meant as kHz.
+LOWEST_RATE = 4000
+# The greatest: the highest that recordings commonly have.
+HIGHEST_RATE = 192000
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClipSettings:
-    """`jitter`, `balance` and `keep_several_faces` act in training alone, `clips` and `all_tracks` outside it."""
+    """How clips are cut from videos.
+
+    `jitter`, `balance` and `keep_several_faces` act in training alone, `clips` and `all_tracks` outside it.
+    """
 
     frames: int = setting(16, "Frames in a clip.", minimum=1, maximum=1024)
     step: int = setting(5, "Take every step-th frame; 1 takes consecutive frames.", minimum=1, maximum=1024)
@@ -30,7 +36,8 @@ class ClipSettings:
         if isinstance(self.sample_rate, str) and self.sample_rate.isdecimal():  # a flag arrives as text
             object.__setattr__(self, "sample_rate", int(self.sample_rate))
         rate = self.sample_rate
-        if rate not in (None, "native") and not (isinstance(rate, int) and LOWEST_RATE <= rate <= HIGHEST_RATE):
+        is_allowed_number = isinstance(rate, int) and LOWEST_RATE <= rate <= HIGHEST_RATE
+        if rate not in (None, "native") and not is_allowed_number:
             raise AvshardsError(
                 f"sample_rate is {rate!r}; it must be native or a whole number from {LOWEST_RATE} to {HIGHEST_RATE}."
             )

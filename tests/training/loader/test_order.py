@@ -103,6 +103,17 @@ def test_an_iterator_that_is_never_advanced_does_not_lose_a_loaded_place(cache):
     assert clips(resumed) == clips(batches)
 
 
+def test_an_earlier_pass_does_not_move_the_place_of_a_later_one(cache):
+    (loader,), (undisturbed,) = on_ranks(cache, 1, batch_size=4), on_ranks(cache, 1, batch_size=4)
+    earlier = iter(loader)
+    next(earlier)
+    later = iter(loader)
+    list(earlier)
+    undisturbed.set_epoch(1)
+    assert loader.state_dict() == undisturbed.state_dict()
+    assert clips(later) == clips(undisturbed)
+
+
 def test_a_state_saved_between_epochs_starts_the_next(cache):
     (loader,), (resumed,) = on_ranks(cache, 1), on_ranks(cache, 1)
     list(loader)

@@ -6,7 +6,7 @@ import torch
 
 from avshards.core.errors import AvshardsError
 from avshards.pipeline.media.mel import SILENT_MEL, log_mel
-from avshards.training import clip_loader
+from avshards.training import Batch, clip_loader
 from support.caches import numbered_frames, write_cache
 
 
@@ -43,6 +43,13 @@ def test_the_default_clip_is_16_frames_at_step_5_with_their_mel(load):
     np.testing.assert_allclose(batch["mel"][0], log_mel(waveform, 16000)[:, :320], atol=0.05)
     np.testing.assert_allclose(batch["waveform"][0], waveform[:51200], atol=2**-15)
     assert [batch[name].item() for name in ("label", "video_fake", "audio_fake")] == [1, 1, -1]
+
+
+def test_a_batch_is_a_plain_dict_with_the_keys_of_its_type(load):
+    (batch,), (with_waveform,) = load({}), load(waveform=True)
+    assert type(batch) is dict
+    assert batch.keys() == Batch.__required_keys__
+    assert with_waveform.keys() == Batch.__annotations__.keys()
 
 
 @pytest.mark.parametrize("step", [1, 3, 5])
