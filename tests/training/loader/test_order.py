@@ -94,6 +94,26 @@ def test_resume_gives_the_order_of_an_unbroken_run(cache, steps, world_size, bat
     assert done + together(after) + together(after) == expected
 
 
+def test_an_iterator_that_is_never_advanced_does_not_lose_a_loaded_place(cache):
+    (loader,), (resumed,) = on_ranks(cache, 1, batch_size=4), on_ranks(cache, 1, batch_size=4)
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    iter(resumed)  # as code does that checks whether it was given an iterable
+    assert clips(resumed) == clips(batches)
+
+
+def test_an_earlier_pass_does_not_move_the_place_of_a_later_one(cache):
+    (loader,), (undisturbed,) = on_ranks(cache, 1, batch_size=4), on_ranks(cache, 1, batch_size=4)
+    earlier = iter(loader)
+    next(earlier)
+    later = iter(loader)
+    list(earlier)
+    undisturbed.set_epoch(1)
+    assert loader.state_dict() == undisturbed.state_dict()
+    assert clips(later) == clips(undisturbed)
+
+
 def test_a_state_saved_between_epochs_starts_the_next(cache):
     (loader,), (resumed,) = on_ranks(cache, 1), on_ranks(cache, 1)
     list(loader)
