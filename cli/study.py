@@ -13,7 +13,7 @@ from .options import with_settings
 from .terminal import print_table
 
 if TYPE_CHECKING:
-    from ..training.study.grid import Trial
+    from ..training.study.trials import Trial
 
 
 @with_settings

@@ -50,7 +50,7 @@ class ManifestRow(DescribedRow, total=False):
     content_hash: str | None
     num_frames: int
     duration_s: float
-    frame_rate: float | None
+    frame_rate: float
     width: int | None
     height: int | None
     bit_rate: int | None

@@ -9,7 +9,7 @@ from .people import everyone_in, people_of, source_folders, with_aliases, withou
 
 
 @dataclass(frozen=True)
-class Exposure:
+class Seen:
     """The people and files of some videos, such as those that a model was trained on. A run's record stores it."""
 
     videos: int
@@ -17,7 +17,7 @@ class Exposure:
     content_hashes: list[str]
 
     @classmethod
-    def of(cls, tables: Sequence[pa.Table]) -> "Exposure":
+    def of(cls, tables: Sequence[pa.Table]) -> "Seen":
         """The people and files in `tables`, each of which holds rows of one manifest."""
         identities = set()
         hashes = set()
@@ -27,24 +27,24 @@ class Exposure:
         num_videos = sum(len(table) for table in tables)
         return cls(num_videos, sorted(identities), sorted(hashes))
 
-    def matches(self, other: "Exposure") -> bool:
+    def matches(self, other: "Seen") -> bool:
         """Whether both are of the same videos and people, even if a list of numbered people has moved since."""
         our_people = {without_folder(name) for name in self.identities}
         their_people = {without_folder(name) for name in other.identities}
         same_videos = self.videos == other.videos and self.content_hashes == other.content_hashes
         return same_videos and our_people == their_people
 
-    def also_named(self, names: Iterable[str]) -> "Exposure":
+    def also_named(self, names: Iterable[str]) -> "Seen":
         """A copy that also has `names`, which are further names of the same people."""
         return replace(self, identities=sorted({*self.identities, *names}))
 
 
-def seen_keys(manifest: pa.Table, exposures: Iterable[Exposure]) -> set[str]:
+def seen_keys(manifest: pa.Table, seen_parts: Iterable[Seen]) -> set[str]:
     """Find the videos that would not be a fair test of a model.
 
     Args:
         manifest: The cache to test on, which need not be the one that was trained on.
-        exposures: What the model has seen.
+        seen_parts: What the model has seen.
 
     Returns:
         The keys of the videos that involve a person who was seen, or that share a file, a person, a face group or an
@@ -52,9 +52,9 @@ def seen_keys(manifest: pa.Table, exposures: Iterable[Exposure]) -> set[str]:
     """
     seen_hashes = set()
     seen_links = set()
-    for exposure in exposures:
-        seen_hashes.update(exposure.content_hashes)
-        seen_links.update(with_aliases(exposure.identities, source_folders(manifest)))
+    for part in seen_parts:
+        seen_hashes.update(part.content_hashes)
+        seen_links.update(with_aliases(part.identities, source_folders(manifest)))
 
     # Face groups and originals mean nothing outside their cache, so the seen files themselves say which were seen.
     links_of_videos = _links_of_videos(manifest)

@@ -15,7 +15,7 @@ from ..core.errors import AvshardsError
 from ..core.records import load_record, write_json
 from ..core.settings import settings_from
 from ..core.storage import Location, Place
-from ..manifests.seen import Exposure
+from ..manifests.seen import Seen
 from ..pipeline.settings import PreprocessSettings
 from .loader.rates import AudioFormat
 from .loader.settings import ClipSettings
@@ -58,8 +58,8 @@ class RunRecord:
     classes: list[str]  # real, then each manipulation in the training split
     left_out: dict[str, int]  # of the training split, by reason
     libraries: dict[str, str]  # their versions, by name
-    train: Exposure  # the people and files in the training split
-    val: Exposure
+    train: Seen  # the people and files in the training split
+    val: Seen
     videos_digest: str  # of the labels and stored samples of both splits
 
     def new_model(self) -> Simba:

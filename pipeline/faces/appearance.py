@@ -21,7 +21,7 @@ _PATCH_SIDE = 64
 _PATCH_SCALE = 2
 # The rows and columns that hold the hair, face and collar, and little of the background.
 _PERSON = np.s_[10:60, 18:46]
-# Exposure is judged above the mouth, since hands come and go below it.
+# Seen is judged above the mouth, since hands come and go below it.
 _ABOVE_MOUTH = np.s_[:36]
 # There, the means of red, green and blue are scaled to add up to this: a middle grey.
 _EVEN_EXPOSURE = 330

@@ -14,7 +14,7 @@ from ...core.storage import Location
 from ...manifests.people import with_aliases, without_folder
 from ...manifests.protocols import find_protocol
 from ...manifests.schema import Split
-from ...manifests.seen import Exposure, seen_keys
+from ...manifests.seen import Seen, seen_keys
 from ...manifests.splits.record import split_fingerprint
 from ...manifests.store import CACHE_FILE, read_record
 from ...pipeline.settings import PreprocessSettings
@@ -91,27 +91,27 @@ def _handle_seen(
 ) -> None:
     # Validation chose the epoch, so its people count as seen, except where that very split is asked for.
     scores_own_validation = training_cache is not None and settings.split == Split.VAL
-    exposures = [record.train] if scores_own_validation else [record.train, record.val]
-    seen = seen_keys(manifest, [_with_later_names(exposure, record) for exposure in exposures])
+    seen_parts = [record.train] if scores_own_validation else [record.train, record.val]
+    seen = seen_keys(manifest, [_with_later_names(part, record) for part in seen_parts])
 
     has_paper_split = training_cache is not None and training_cache.split_policy == "paper"
     scores_held_out_split = settings.split in (Split.VAL, Split.TEST)
     candidates.handle_seen(seen, paper_policy=has_paper_split and scores_held_out_split, keep=settings.keep_seen)
 
 
-def _with_later_names(exposure: Exposure, record: RunRecord) -> Exposure:
+def _with_later_names(part: Seen, record: RunRecord) -> Seen:
     """Add the names that the same people have been given since the run was trained.
 
     People whom a list only numbers are named after the list's folder, and a training cache knows where that has moved.
     """
-    has_numbered_people = any(without_folder(name) != name for name in exposure.identities)
+    has_numbered_people = any(without_folder(name) != name for name in part.identities)
     if not has_numbered_people:
-        return exposure
+        return part
     for trained in record.caches:
         with suppress(AvshardsError, OSError):  # a run outlives its caches
             folders = read_record(trained.location).roots
-            exposure = exposure.also_named(with_aliases(exposure.identities, folders))
-    return exposure
+            part = part.also_named(with_aliases(part.identities, folders))
+    return part
 
 
 def _describe_learnt_manipulations(manifest: pa.Table, protocol: str, record: RunRecord) -> list[str]:

@@ -12,7 +12,7 @@ from ...core.tables import Sheet, read_table
 from ...manifests.paths import PATH_OR_KEY_ALIASES, PathMatcher
 from ...manifests.protocols import select
 from ...manifests.schema import Split, with_columns
-from ...manifests.seen import Exposure, seen_keys
+from ...manifests.seen import Seen, seen_keys
 from ...manifests.splits.record import split_policy
 from ...manifests.store import read_manifest
 from .candidates import Candidates, refuse_empty
@@ -131,7 +131,7 @@ def _seen_in_training(manifest: pa.Table, judged_split: str, protocol: str) -> s
     manifest = with_columns(manifest, content_hash=pc.coalesce(manifest["content_hash"], manifest["key"]))
     earlier_splits = _TRAINED_ON.get(judged_split, [])
     trained_on = [select(manifest, split=split.value, protocol=protocol) for split in earlier_splits]
-    return seen_keys(manifest, [Exposure.of(trained_on)])
+    return seen_keys(manifest, [Seen.of(trained_on)])
 
 
 def _with_scores(videos: pa.Table, score_columns: list[str], scores_by_key: dict[str, list[float]]) -> pa.Table:

@@ -16,7 +16,7 @@ from ...core.storage import Location, Place
 from ...manifests.processing_versions import describe_mixture
 from ...manifests.protocols import REAL, manipulations, select
 from ...manifests.schema import Split, Status
-from ...manifests.seen import Exposure
+from ...manifests.seen import Seen
 from ...manifests.splits.record import split_fingerprint, split_policy
 from ...pipeline.shards.cache import Cache, open_cache
 from ..loader.clips import ClipLoader, clip_loader
@@ -46,8 +46,8 @@ class RunPlan:
         caches: Each cache's place and split, as a run records them.
         preprocessing: The settings of the first cache.
         train_loader: The loader of the train split, at the start of its first epoch.
-        train_exposure: The people and files in the train split.
-        val_exposure: Those in the val split.
+        seen_in_train: The people and files in the train split.
+        seen_in_val: Those in the val split.
         videos_digest: A digest of the labels and stored samples of both splits.
         mixed_versions: A sentence on it, where the videos were processed by different versions.
     """
@@ -71,8 +71,8 @@ class RunPlan:
         train, val = open_loaders(locations, settings, clips)
         _refuse_single_label(train.rows, settings.protocol)
         self.train_loader = train
-        self.train_exposure = self._exposure_of(train)
-        self.val_exposure = self._exposure_of(val)
+        self.seen_in_train = self._seen_by(train)
+        self.seen_in_val = self._seen_by(val)
         self.videos_digest = digest_of(train.rows.select(_DIGESTED_COLUMNS), val.rows.select(_DIGESTED_COLUMNS))
         self.mixed_versions = describe_mixture(train.rows, val.rows)
 
@@ -94,8 +94,8 @@ class RunPlan:
             classes=_classes_in(self.train_loader.rows),
             left_out=self.train_loader.left_out,
             libraries={name: version(name) for name in ("avshards", "torch")},
-            train=self.train_exposure,
-            val=self.val_exposure,
+            train=self.seen_in_train,
+            val=self.seen_in_val,
             videos_digest=self.videos_digest,
         )
         model = record.new_model()
@@ -104,13 +104,13 @@ class RunPlan:
         mean, deviation = self.train_loader.mel_statistics()
         return model, dataclasses.replace(record, mel_mean=mean, mel_deviation=deviation)
 
-    def _exposure_of(self, loader: ClipLoader) -> Exposure:
+    def _seen_by(self, loader: ClipLoader) -> Seen:
         tables = []
         for number, cache in enumerate(self._opened):
             rows = loader.rows.filter(pa.array(loader.cache_numbers == number))
             # Each table keeps its own manifest's metadata, which says whose "12" an identity is.
             tables.append(rows.replace_schema_metadata(cache.manifest.schema.metadata))
-        return Exposure.of(tables)
+        return Seen.of(tables)
 
 
 def open_loaders(

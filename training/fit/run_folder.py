@@ -92,8 +92,8 @@ def _update_record(run: Run, plan: RunPlan) -> None:
         run.record,
         settings=plan.settings,
         caches=plan.caches,
-        train=run.record.train.also_named(plan.train_exposure.identities),
-        val=run.record.val.also_named(plan.val_exposure.identities),
+        train=run.record.train.also_named(plan.seen_in_train.identities),
+        val=run.record.val.also_named(plan.seen_in_val.identities),
     )
     if record != run.record:
         write_record(run.location, record)
@@ -114,7 +114,7 @@ def _refuse_another_run(run: Run, plan: RunPlan) -> None:
         places = ", ".join(cache.location for cache in record.caches)
         raise AvshardsError(f"{run.location} was started on another split, which {places} had then; {remedy}")
 
-    has_same_people = record.train.matches(plan.train_exposure) and record.val.matches(plan.val_exposure)
+    has_same_people = record.train.matches(plan.seen_in_train) and record.val.matches(plan.seen_in_val)
     has_same_videos = record.preprocessing == plan.preprocessing and record.videos_digest == plan.videos_digest
     if not (has_same_people and has_same_videos):
         raise AvshardsError(f"{run.location} was started on other videos, or other labels or crops of them; {remedy}")

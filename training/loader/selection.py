@@ -13,7 +13,7 @@ from ...core.errors import AvshardsError
 from ...core.text import listed
 from ...manifests.protocols import select
 from ...manifests.schema import SCHEMA, SPLITS, Status
-from ...manifests.seen import Exposure, seen_keys
+from ...manifests.seen import Seen, seen_keys
 from ...manifests.splits.record import split_fingerprint
 from ...pipeline.shards.cache import Cache
 from .settings import ClipSettings
@@ -126,7 +126,7 @@ def _held_out_elsewhere(cache: Cache, caches: Sequence[Cache], splits: Collectio
         if split not in splits or not later_splits:
             continue
         later_rows = [select(manifest, split=later) for manifest in other_manifests for later in later_splits]
-        shared_keys = seen_keys(cache.manifest, [Exposure.of(later_rows)])
+        shared_keys = seen_keys(cache.manifest, [Seen.of(later_rows)])
         keys_in_split = select(cache.manifest, split=split)["key"].to_pylist()
         held_out += shared_keys.intersection(keys_in_split)
     return held_out

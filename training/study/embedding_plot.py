@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from ...manifests.protocols import REAL
 from ..evaluation.files import SCORES_FILE
-from .grid import Scoring, Trial
+from .trials import Scoring, Trial
 
 # Sizes in inches.
 _PANEL_WIDTH_INCHES = 4

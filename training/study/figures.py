@@ -9,9 +9,9 @@ import matplotlib
 from ...core.storage import Location
 from .bar_chart import draw_bar_chart
 from .embedding_plot import draw_embeddings
-from .grid import Trial
 from .recipe import Layout
 from .score_grid import Grid
+from .trials import Trial
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a name is no formula

@@ -21,8 +21,8 @@ from ..loader.settings import ClipSettings
 from ..settings import TrainSettings
 from .baselines import Baseline, possible_baselines
 from .caches import StudiedCache, read_caches
-from .grid import RUNS_FOLDER, Scoring, Trial
 from .recipe import Recipe, apply_variant
+from .trials import RUNS_FOLDER, Scoring, Trial
 
 # The characters of a folder's name before its digest. Names of methods can be long, and file systems allow 255 bytes.
 _LONGEST_LABEL = 80

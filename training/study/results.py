@@ -10,9 +10,9 @@ import pyarrow as pa
 from ...core.errors import AvshardsError
 from ..evaluation.files import METRICS_FILE
 from ..evaluation.rows import Summary
-from .grid import Scoring, Trial
 from .recipe import Recipe
 from .score_grid import Grid
+from .trials import Scoring, Trial
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,10 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 
 from ...core.errors import AvshardsError
+from ...core.memory import claim_process
 from ...core.storage import Location
-from ..settings import ComputeSettings
-from .grid import Trial
-
-# A rank on a GPU takes a core for itself and these for its loader, unless `workers` says otherwise.
-_GPU_LOADER_WORKERS = 3
+from ..settings import ComputeSettings, loader_workers_on_ray
+from .trials import Trial
 
 # What Ray says a node has, such as {"CPU": 16, "GPU": 1}.
 _Resources = dict[str, float]
@@ -97,9 +95,7 @@ def _share_of_a_node(compute: ComputeSettings, nodes: list[_Resources]) -> _Node
         devices = "GPUs" if gpus else "cores"
         raise AvshardsError(f"No node of the Ray cluster has the {ranks} {devices} that one training needs.")
 
-    loader_workers = compute.workers
-    if loader_workers is None:
-        loader_workers = _GPU_LOADER_WORKERS if gpus else 0
+    loader_workers = loader_workers_on_ray(compute, on_gpus=gpus > 0)
     wanted_cores = ranks * (1 + loader_workers)
     return _NodeShare(gpus=gpus, cores=min(most_cores, wanted_cores), loader_workers=loader_workers)
 
@@ -115,6 +111,7 @@ def _gpus_per_trial(compute: ComputeSettings, nodes: list[_Resources]) -> int:
 
 def _attempt_on_node(trials: list[Trial], compute: ComputeSettings, fresh_file: Location) -> list[str | None]:
     """The Ray task. It returns each trial's error, or None."""
+    claim_process()
     if not fresh_file.exists():
         return [f"A node cannot see {fresh_file.parent}; put the study on a shared disk or s3://."] * len(trials)
     return [_attempt(trial, compute, progress=False).error for trial in trials]

@@ -9,10 +9,10 @@ from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...core.text import counted
 from ..evaluation.files import EVALUATIONS_FOLDER, METRICS_FILE
-from .grid import RUNS_FOLDER
 from .recipe import Layout
 from .score_grid import Grid
 from .tables import latex, markdown
+from .trials import RUNS_FOLDER
 
 _RESULTS_FILE = "results.parquet"
 _MARKDOWN_FILE = "table.md"

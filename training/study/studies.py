@@ -17,7 +17,6 @@ from ...manifests.store import CACHE_FILE
 from ...pipeline.cluster.connection import cluster_address
 from ..loader.settings import ClipSettings
 from ..settings import ComputeSettings, TrainSettings
-from .grid import Trial
 from .planning import StudyPlan, plan_trials
 from .recipe import Layout, Recipe, load_recipe
 from .results import collect
@@ -26,6 +25,7 @@ from .saving import refuse_to_lose_results, save_tables
 from .score_grid import Grid
 from .settings import StudySettings
 from .tables import caption
+from .trials import Trial
 
 T = TypeVar("T")
 
