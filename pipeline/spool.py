@@ -4,6 +4,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -13,6 +14,21 @@ import numpy as np
 IN_MEMORY_BYTES = 64 * 2**20
 # What is read at a time: large enough that the calls cost little, and a multiple of the index's checked chunks.
 _SPAN_BYTES = 4 * 2**20
+
+
+class TemporaryFolderError(OSError):
+    """The temporary folder takes no more. That is no fault of the video, nor of the storage that it comes from."""
+
+
+@contextmanager
+def writing_temporary_file() -> Iterator[None]:
+    """Raise an OSError within the block as a `TemporaryFolderError`, which tells the user what to do."""
+    try:
+        yield
+    except OSError as error:
+        raise TemporaryFolderError(
+            f"a long video does not fit the temporary folder ({error.strerror}); set TMPDIR to one with room"
+        ) from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,17 +70,13 @@ class Spool:
         return True
 
     def write(self, content: bytes) -> SpooledBytes:
-        try:
+        with writing_temporary_file():
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
             written = 0
             while written < len(content):  # a disk that is filling up takes a part, and then gives its error
                 written += self._file.write(content[written:])
-        except OSError as error:
-            raise OSError(
-                f"a long video does not fit the temporary folder ({error.strerror}); set TMPDIR to one with room"
-            ) from error
         piece = SpooledBytes(self, self._file_bytes, len(content))
         self._file_bytes += len(content)
         return piece

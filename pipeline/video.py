@@ -1,10 +1,10 @@
 """All the work on one video, as a plain function that the Ray job and `predict` both call."""
 
 import io
-import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO, cast
 
@@ -26,9 +26,10 @@ from .perturb.plan import plan_for
 from .settings import PreprocessSettings
 from .shards.images import SUFFIXES
 from .shards.sample_writer import EncodedTrack, EncodedVideo, FaceState, PackedSample, pack_sample
-from .spool import Spool
+from .spool import Spool, writing_temporary_file
 
 _COPY_IN_MEMORY_BYTES = 128 * 2**20
+_COPY_PART_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,7 @@ def process_video(
     row: dict[str, Any] = {"status": "ok", "error": None}
     sample = None
     try:
-        # The source is read once, whatever the storage; FFmpeg then seeks in the copy.
-        with tempfile.SpooledTemporaryFile(_COPY_IN_MEMORY_BYTES) as temporary:
-            copy = cast(BinaryIO, temporary)
-            _copy(file, copy)
+        with _local_copy(file) as copy:
             row["content_hash"] = content_hash(copy)
             sample = pack_sample(key, _encode(copy, key, row, settings, device, spool), spool)
         row |= {"sample_bytes": len(sample.body), "index_bytes": sample.index_bytes, "index_crc": sample.index_crc}
@@ -68,17 +66,35 @@ def process_video(
     return ProcessedVideo(row | {"processing_s": time.perf_counter() - started}, sample)
 
 
-def _copy(file: BinaryIO, copy: BinaryIO) -> None:
+@contextmanager
+def _local_copy(file: BinaryIO) -> Iterator[BinaryIO]:
+    """A copy of the source, at its start. The source is thus read once, whatever the storage, and FFmpeg can seek."""
+    size = _checked_size(file)
+    copy = tempfile.SpooledTemporaryFile(_COPY_IN_MEMORY_BYTES)  # noqa: SIM115
+    try:
+        file.seek(0)
+        while part := file.read(min(size, _COPY_PART_BYTES)):
+            with writing_temporary_file():
+                copy.write(part)
+                copy.flush()
+        if copy.tell() < size:
+            raise OSError(f"storage gave {copy.tell():,} of the file's {size:,} bytes")
+        copy.seek(0)
+        yield cast(BinaryIO, copy)
+    finally:
+        with suppress(OSError):  # after a failed write, closing fails too, and would hide the first error
+            copy.close()
+
+
+def _checked_size(file: BinaryIO) -> int:
+    """The file's size in bytes. One that is empty or too large is refused."""
     file.seek(0, io.SEEK_END)
-    if (size := file.tell()) > MAX_FILE_BYTES:
+    size = file.tell()
+    if size > MAX_FILE_BYTES:
         raise RefusedVideoError(Status.TOO_LARGE, f"it has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
-    if not size:
+    if size == 0:
         raise RefusedVideoError(Status.UNREADABLE, "the file is empty")
-    file.seek(0)
-    shutil.copyfileobj(file, copy, min(size, 16 * 2**20))
-    if copy.tell() < size:
-        raise OSError(f"storage gave {copy.tell():,} of the file's {size:,} bytes")
-    copy.seek(0)
+    return size
 
 
 def _encode(

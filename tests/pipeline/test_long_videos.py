@@ -7,6 +7,7 @@ import tempfile
 import tracemalloc
 import zlib
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from avshards.pipeline.shards.bodies import BodyReader
 from avshards.pipeline.shards.sample_reader import DamagedSampleError, read_packed
 from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, pack_sample
 from avshards.pipeline.shards.shard import write_shard
-from avshards.pipeline.spool import Joined, Spool
+from avshards.pipeline.spool import Joined, Spool, TemporaryFolderError
 from avshards.pipeline.video import process_video
 from avshards.pipeline.waveform import SPAN_SAMPLES, Waveform
 from support.scenes import scene
@@ -78,6 +79,15 @@ def test_only_a_long_video_needs_the_temporary_folder_and_is_told_if_it_is_full(
         assert process_video(file, key="key", settings=PreprocessSettings()).row["status"] == "ok"
     with pytest.raises(OSError, match=r"temporary folder \(No space left on device\); set TMPDIR"):
         processed(two_people, 0)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs the device that is always full")
+def test_a_large_source_that_does_not_fit_the_temporary_folder_is_told_so(two_people, monkeypatch):
+    monkeypatch.setattr("avshards.pipeline.video._COPY_IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr("avshards.pipeline.video._COPY_PART_BYTES", 100)  # less than the file's own buffer
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: Path("/dev/full").open("w+b"))  # noqa: SIM115
+    with pytest.raises(TemporaryFolderError, match=r"temporary folder \(No space left on device\); set TMPDIR"):
+        processed(two_people, 2**30)
 
 
 @pytest.mark.parametrize("count", [100, 161, 8192 * 160, 8192 * 160 + 1, 2 * 8192 * 160 + 4321])
