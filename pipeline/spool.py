@@ -1,4 +1,9 @@
-"""Bytes that wait until a video is done: in memory up to a budget, and in a temporary file beyond it."""
+"""Holding a video's encoded frames and sound until it is done, in memory that does not grow with its length.
+
+A `Spool` keeps what it is given in memory until its budget is spent, and appends the rest to a temporary file. Either
+way the caller gets a `Piece`, which has a length and which `bytes()` reads. `Joined` then presents many pieces as one
+run of bytes, so a sample of gigabytes is laid out, summed and written without ever being in memory whole.
+"""
 
 import os
 import tempfile
@@ -33,7 +38,7 @@ def writing_temporary_file() -> Iterator[None]:
 
 @dataclass(frozen=True, slots=True)
 class SpooledBytes:
-    """Stands for some bytes in a spool's file; `bytes()` reads them."""
+    """The place of some bytes in a spool's file; `bytes()` reads them."""
 
     spool: "Spool"
     offset: int
@@ -50,26 +55,32 @@ Piece = bytes | SpooledBytes
 
 
 class Spool:
-    """The file has no name, so it goes with the last of its pieces, or with the process, however that ends."""
+    """One video's store of bytes: `budget_bytes` of them in memory, and the rest in a temporary file.
+
+    The file has no name, so it goes with the last of its pieces, or with the process, however that ends.
+    """
 
     def __init__(self, budget_bytes: int = IN_MEMORY_BYTES) -> None:
         self.budget_bytes = budget_bytes
-        self._room_bytes = budget_bytes
-        self._file: BinaryIO | None = None
+        self._unspent_bytes = budget_bytes
+        self._file: BinaryIO | None = None  # opened when first needed, which for a short video is never
         self._file_bytes = 0
 
     def keep(self, content: bytes) -> Piece:
         """`content` itself while the budget lasts, and then its place in the file."""
-        return content if self.reserve(len(content)) else self.write(content)
+        if self.reserve(len(content)):
+            return content
+        return self.write(content)
 
     def reserve(self, size: int) -> bool:
-        """Whether the budget has room for `size` more bytes, which then count as used."""
-        if size > self._room_bytes:
+        """Spend `size` bytes of the budget, if it has that many left. Returns whether it had."""
+        if size > self._unspent_bytes:
             return False
-        self._room_bytes -= size
+        self._unspent_bytes -= size
         return True
 
     def write(self, content: bytes) -> SpooledBytes:
+        """Append `content` to the file, whatever is left of the budget. Raises `TemporaryFolderError` if it cannot."""
         with writing_temporary_file():
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -82,6 +93,7 @@ class Spool:
         return piece
 
     def read(self, offset: int, size: int) -> bytes:
+        """Bytes that `write` has put into the file."""
         assert self._file is not None
         return os.pread(self._file.fileno(), size, offset)
 
@@ -91,19 +103,20 @@ class Joined:
 
     def __init__(self, pieces: Sequence[Piece]) -> None:
         self._pieces = pieces
-        self._starts = np.zeros(len(pieces) + 1, np.int64)  # and the end of the last
-        np.cumsum(np.fromiter(map(len, pieces), np.int64, len(pieces)), out=self._starts[1:])
+        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        # Piece `n` lies from `_bounds[n]` up to `_bounds[n + 1]`.
+        self._bounds = np.concatenate([[0], np.cumsum(sizes)])
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self._bounds[-1])
 
     def __getitem__(self, span: slice) -> bytes:
         start, stop, _ = span.indices(len(self))
-        first = int(np.searchsorted(self._starts, start, "right")) - 1
-        after_last = int(np.searchsorted(self._starts, stop))
-        content = b"".join(map(bytes, self._pieces[first:after_last]))
-        offset = int(self._starts[first])
-        return content[start - offset : stop - offset]
+        first_piece = int(np.searchsorted(self._bounds, start, "right")) - 1
+        after_last_piece = int(np.searchsorted(self._bounds, stop))
+        content = b"".join(map(bytes, self._pieces[first_piece:after_last_piece]))
+        content_start = int(self._bounds[first_piece])
+        return content[start - content_start : stop - content_start]
 
     def __iter__(self) -> Iterator[bytes]:
         for start in range(0, len(self), _SPAN_BYTES):

@@ -1,4 +1,9 @@
-"""All the work on one video, as a plain function that the Ray job and `predict` both call."""
+"""All the work on one video, as a plain function that the Ray job and `predict` both call.
+
+The source is copied and hashed, and its packets are inspected. Its pictures are then decoded once, in a stream that
+the face tracker turns into encoded crops. Their timestamps give the clock on which the sound is placed. Last, crops,
+sound and log-mel are packed into a sample.
+"""
 
 import io
 import tempfile
@@ -6,7 +11,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 import cv2
 import numpy as np
@@ -17,29 +22,42 @@ from ..core.memory import keep_freed_frames
 from ..manifests.schema import Status
 from .faces.boxes import longer_sides
 from .faces.whole_frames import whole_frame_track
-from .media.clock import clock_of
-from .media.decoding import MAX_FILE_BYTES, RefusedVideoError, check_duration, decode_pictures, inspect_video
+from .media.clock import Clock, clock_of
+from .media.decoding import (
+    MAX_FILE_BYTES,
+    RefusedVideoError,
+    VideoFacts,
+    check_duration,
+    decode_pictures,
+    inspect_video,
+)
+from .media.levels import edge_silence_s, peak_level
 from .media.mel import log_mel_spans
 from .media.picture import Picture
-from .media.sound import Sound, edge_silence_s, peak_level, read_sound
+from .media.sound import Sound, read_sound
 from .perturb.plan import plan_for
 from .settings import PreprocessSettings
 from .shards.images import SUFFIXES
+from .shards.records import Row
 from .shards.sample_writer import EncodedTrack, EncodedVideo, FaceState, PackedSample, pack_sample
 from .spool import Spool, writing_temporary_file
 
+# A larger source is copied to a temporary file, so that it leaves a worker's memory to the frames.
 _COPY_IN_MEMORY_BYTES = 128 * 2**20
+# An ordinary clip is one read, which on S3 is one request.
 _COPY_PART_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
 class ProcessedVideo:
-    row: dict[str, Any]  # the manifest's measured columns; for a stored sample, also its size and its index's
+    """What became of a video. Only one whose status is `ok` has a sample."""
+
+    row: Row  # the manifest's measured columns; for a sample, also its size and its index's
     sample: PackedSample | None
 
 
 def set_up_worker() -> None:
-    """For a process that does one video after another, on one core."""
+    """Suit this process to doing one video after another, on one core."""
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     keep_freed_frames()
@@ -48,22 +66,35 @@ def set_up_worker() -> None:
 def process_video(
     file: BinaryIO, *, key: str, settings: PreprocessSettings, device: str = "cpu", spool: Spool | None = None
 ) -> ProcessedVideo:
-    """A fault of the video becomes its status. An error in reading `file` is the storage's, and is raised.
+    """Turn a video file into a sample, and measure it.
 
-    Frames and sound wait in `spool`, by default a new one, so a long video takes little more memory than a short one.
+    Args:
+        file: The video, seekable.
+        key: Names the sample's members, and decides its perturbations.
+        settings: What is stored.
+        device: Where the face detector runs.
+        spool: Where frames and sound wait, so that a long video takes little more memory than a short one. By default
+            a new one.
+
+    Returns:
+        The row and the sample. A fault of the video becomes the row's status, beside all that was measured until then.
+
+    Raises:
+        TemporaryFolderError: A long video does not fit the temporary folder.
+        OSError: Storage failed to give `file`.
     """
-    spool = spool or Spool()
     started = time.perf_counter()
-    row: dict[str, Any] = {"status": "ok", "error": None}
+    processor = _Processor(key, settings, device, spool or Spool())
+    outcome: Row = {"status": Status.OK, "error": None}
     sample = None
     try:
         with _local_copy(file) as copy:
-            row["content_hash"] = content_hash(copy)
-            sample = pack_sample(key, _encode(copy, key, row, settings, device, spool), spool)
-        row |= {"sample_bytes": len(sample.body), "index_bytes": sample.index_bytes, "index_crc": sample.index_crc}
+            sample = processor.make_sample(copy)
     except RefusedVideoError as refusal:
-        row |= {"status": refusal.status, "error": str(refusal)}
-    return ProcessedVideo(row | {"processing_s": time.perf_counter() - started}, sample)
+        outcome = {"status": refusal.status, "error": str(refusal)}
+    row = outcome | processor.measured
+    row["processing_s"] = time.perf_counter() - started
+    return ProcessedVideo(row, sample)
 
 
 @contextmanager
@@ -97,82 +128,143 @@ def _checked_size(file: BinaryIO) -> int:
     return size
 
 
-def _encode(
-    file: BinaryIO, key: str, row: dict[str, Any], settings: PreprocessSettings, device: str, spool: Spool
-) -> EncodedVideo:
-    """Measurements go into `row` as they are made, so that a video without a face keeps them."""
-    facts = inspect_video(file)
-    pictures, frame_step_s, perturbation = decode_pictures(file), facts.frame_step_s, None
-    if settings.perturb:
-        from .perturb.perturbation import Perturbation
+@dataclass(frozen=True)
+class _Footage:
+    """What one pass over a video's pictures gives."""
 
-        perturbation = Perturbation(plan_for(key, settings.perturb, settings.perturb_seed))
-        pictures, frame_step_s = perturbation.apply(pictures, frame_step_s)
-    stamps_s: list[float | None] = []
+    tracks: list[EncodedTrack]  # the main face first; none where no face lasts
+    clock: Clock
+    duration_s: float
+    is_muted: bool  # by a perturbation
 
-    def noted(pictures: Iterable[Picture]) -> Iterator[Picture]:
+
+class _Processor:
+    """Makes one video's sample. `measured` grows with each step, so a video that is refused keeps what was found."""
+
+    def __init__(self, key: str, settings: PreprocessSettings, device: str, spool: Spool) -> None:
+        self._key = key
+        self._settings = settings
+        self._device = device
+        self._spool = spool
+        self._stamps_s: list[float | None] = []  # of the pictures so far
+        self.measured: Row = {}
+
+    def make_sample(self, file: BinaryIO) -> PackedSample:
+        """Raises `RefusedVideoError` where the video gives none."""
+        self.measured["content_hash"] = content_hash(file)
+        facts = inspect_video(file)
+        footage = self._read_footage(file, facts)
+        self.measured |= _footage_columns(footage, facts)
+
+        sound = None
+        if not footage.is_muted:
+            sound = read_sound(file, origins_s=footage.clock.origins_s, spool=self._spool)
+        if sound:
+            self.measured |= _sound_columns(sound, footage.duration_s)
+
+        if not footage.tracks:
+            num_frames = len(footage.clock.times_s)
+            raise RefusedVideoError(Status.NO_FACE, f"no lasting face was found in its {num_frames} frames")
+        if not self._settings.cropped:
+            self.measured |= _face_columns(footage.tracks[0])
+
+        sample = self._pack(footage, sound)
+        self.measured |= _sample_columns(sample)
+        return sample
+
+    def _read_footage(self, file: BinaryIO, facts: VideoFacts) -> _Footage:
+        settings = self._settings
+        pictures = decode_pictures(file)
+        frame_step_s = facts.frame_step_s
+        perturbation = None
+        if settings.perturb:
+            from .perturb.perturbation import Perturbation
+
+            perturbation = Perturbation(plan_for(self._key, settings.perturb, settings.perturb_seed))
+            pictures, frame_step_s = perturbation.apply(pictures, frame_step_s)
+
+        tracks = self._find_tracks(self._noting(pictures), frame_step_s)
+        if perturbation and not settings.cropped:
+            tracks = perturbation.without_pasted_faces(tracks)
+
+        clock = clock_of(self._stamps_s, frame_step_s, facts.max_gap_s)
+        check_duration(clock.times_s[-1])
+        is_muted = perturbation is not None and perturbation.plan.mutes
+        return _Footage(tracks, clock, _duration_s(clock.times_s, frame_step_s), is_muted)
+
+    def _noting(self, pictures: Iterable[Picture]) -> Iterator[Picture]:
+        """Pass the pictures on, and note their size and timestamps, since none is kept."""
         for picture in pictures:
-            row.update(width=picture.width, height=picture.height)
-            stamps_s.append(picture.stamp_s)
+            self.measured["width"] = picture.width
+            self.measured["height"] = picture.height
+            self._stamps_s.append(picture.stamp_s)
             yield picture
 
-    tracks = _tracks(noted(pictures), frame_step_s, settings, device, spool)
-    if perturbation and not settings.cropped:
-        tracks = perturbation.without_pasted_faces(tracks)
-    clock = clock_of(stamps_s, frame_step_s, facts.max_gap_s)
-    times_s = clock.times_s
-    check_duration(times_s[-1])
-    duration_s = float(times_s[-1]) * len(times_s) / (len(times_s) - 1) if times_s[-1] else frame_step_s
-    row.update(
-        num_frames=len(times_s),
-        duration_s=duration_s,
-        frame_rate=len(times_s) / duration_s,
-        bit_rate=round(8 * facts.stream_bytes / duration_s),
-        video_codec=facts.codec,
-        num_tracks=len(tracks),
-    )
-    is_muted = perturbation and perturbation.plan.mutes
-    sound = None if is_muted else read_sound(file, origins_s=clock.origins_s, spool=spool)
-    if sound:
-        row.update(_sound_columns(sound, duration_s))
-    if not tracks:
-        raise RefusedVideoError(Status.NO_FACE, f"no lasting face was found in its {len(times_s)} frames")
-    if not settings.cropped:
-        row.update(_face_columns(tracks[0]))
+    def _find_tracks(self, pictures: Iterator[Picture], frame_step_s: float) -> list[EncodedTrack]:
+        if self._settings.cropped:
+            return [whole_frame_track(pictures, self._settings, self._spool)]
+        # Importing MTCNN takes seconds, which cropped videos need not spend.
+        from .faces.linking import find_tracks
 
-    mel = log_mel_spans(sound.samples, sound.sample_rate) if sound else None
-    return EncodedVideo(times_s, tracks, SUFFIXES[settings.image_format], sound.samples if sound else None, mel)
+        return find_tracks(
+            pictures, frame_step_s=frame_step_s, settings=self._settings, device=self._device, spool=self._spool
+        )
+
+    def _pack(self, footage: _Footage, sound: Sound | None) -> PackedSample:
+        video = EncodedVideo(
+            times_s=footage.clock.times_s,
+            tracks=footage.tracks,
+            image_suffix=SUFFIXES[self._settings.image_format],
+            waveform=sound.samples if sound else None,
+            mel=log_mel_spans(sound.samples, sound.sample_rate) if sound else None,
+        )
+        return pack_sample(self._key, video, self._spool)
 
 
-def _tracks(
-    pictures: Iterator[Picture], frame_step_s: float, settings: PreprocessSettings, device: str, spool: Spool
-) -> list[EncodedTrack]:
-    if settings.cropped:
-        return [whole_frame_track(pictures, settings, spool)]
-    # Importing MTCNN takes seconds, which cropped videos need not spend.
-    from .faces.linking import find_tracks
-
-    return find_tracks(pictures, frame_step_s=frame_step_s, settings=settings, device=device, spool=spool)
+def _duration_s(times_s: np.ndarray, frame_step_s: float) -> float:
+    """The time to the end of the last frame, which lasts as long as the others do on average."""
+    last_start_s = float(times_s[-1])
+    if last_start_s == 0:  # a single frame has no others
+        return frame_step_s
+    num_frames = len(times_s)
+    return last_start_s * num_frames / (num_frames - 1)
 
 
-def _sound_columns(sound: Sound, duration_s: float) -> dict[str, Any]:
+def _footage_columns(footage: _Footage, facts: VideoFacts) -> Row:
+    num_frames = len(footage.clock.times_s)
+    return {
+        "num_frames": num_frames,
+        "duration_s": footage.duration_s,
+        "frame_rate": num_frames / footage.duration_s,
+        "bit_rate": round(8 * facts.stream_bytes / footage.duration_s),
+        "video_codec": facts.codec,
+        "num_tracks": len(footage.tracks),
+    }
+
+
+def _sound_columns(sound: Sound, video_duration_s: float) -> Row:
     leading_s, trailing_s = edge_silence_s(sound.samples, sound.sample_rate)
     return {
         "audio_codec": sound.codec,
         "sample_rate": sound.sample_rate,
         "channels": sound.channels,
         "audio_offset_s": sound.offset_s,
-        "audio_excess_s": len(sound.samples) / sound.sample_rate - duration_s,
+        "audio_excess_s": len(sound.samples) / sound.sample_rate - video_duration_s,
         "peak_level": peak_level(sound.samples),
         "leading_silence_s": leading_s,
         "trailing_silence_s": trailing_s,
     }
 
 
-def _face_columns(track: EncodedTrack) -> dict[str, Any]:
-    detected = track.states == FaceState.DETECTED
+def _face_columns(main_track: EncodedTrack) -> Row:
+    is_detected = main_track.states == FaceState.DETECTED
+    sizes_px = longer_sides(main_track.face_boxes[is_detected])
     return {
-        "face_size_px": float(np.median(longer_sides(track.face_boxes[detected]))),
-        "face_score": float(track.scores[detected].mean()),
-        "detected_share": float(detected.mean()),
+        "face_size_px": float(np.median(sizes_px)),
+        "face_score": float(main_track.scores[is_detected].mean()),
+        "detected_share": float(is_detected.mean()),
     }
+
+
+def _sample_columns(sample: PackedSample) -> Row:
+    return {"sample_bytes": len(sample.body), "index_bytes": sample.index_bytes, "index_crc": sample.index_crc}

@@ -1,4 +1,9 @@
-"""A video's sound as mono samples on the pictures' clock, and the silence at its ends."""
+"""A video's sound as mono samples on the pictures' clock.
+
+Decoded frames of sound are laid end to end for as long as their timestamps agree with that. Where they do not, after a
+lost packet or where two recordings were joined, a new run starts at the time that the timestamp gives. Each run is
+mixed down and placed in one waveform, so a gap becomes silence, and later sound covers earlier sound.
+"""
 
 import functools
 import itertools
@@ -13,22 +18,24 @@ from av.container import InputContainer
 
 from ...manifests.schema import Status
 from ..spool import Spool
-from ..waveform import Waveform, spans_of
+from ..waveform import Waveform
 from .clock import RESTART_S
 from .decoding import RefusedVideoError, check_duration, decode_pictures, open_container, video_stream
 
-SILENCE_DB = 20
-MIN_SILENCE_S = 0.02
-_LEVEL_STEP_S = 0.005
 # Timestamps are rounded, and jitter in live recordings; samples are moved only for a larger disagreement.
-_SLACK_S = 0.02
-_JOIN_S = 0.25  # sound that falls back by more than this has reached the pictures' next run
-# Packets that do not decode become silence, as in a player, unless there are more than a few.
-_SPARE_PACKETS, _MAX_LOST_SHARE = 2, 0.05
+_MAX_JITTER_S = 0.02
+# Sound whose timestamps fall back by more than this has reached the pictures' next run.
+_JOIN_S = 0.25
+# Packets that do not decode become silence, as in a player. A file is refused once it loses more than this share...
+_MAX_LOST_SHARE = 0.05
+# ...and this many besides, which spares a short clip that was cut in the middle of a packet.
+_SPARE_PACKETS = 2
 
 
 @dataclass(frozen=True)
 class Sound:
+    """A video's sound, mixed down to one channel."""
+
     samples: Waveform  # sample 0 at the first frame; zeros where the file has no sound
     sample_rate: int
     channels: int  # in the file
@@ -42,116 +49,150 @@ class Sound:
 
 
 def read_sound(file: BinaryIO, *, origins_s: Sequence[float] = (), spool: Spool | None = None) -> Sound | None:
-    """The stream that a player plays, or None. `origins_s` are those of the pictures' `Clock`, where it is known."""
-    if not origins_s:
-        with closing(decode_pictures(file)) as pictures:  # type: ignore[type-var]
-            origins_s = [next(pictures).stamp_s or 0.0]
-    with open_container(file) as container:
-        if not container.streams.audio:
-            return None
-        best = container.streams.best("audio", video_stream(container))  # of the same programme
-        stream = max(container.streams.audio, key=lambda stream: (stream.codec_context is not None, stream is best))
-        if stream.codec_context is None:
-            raise RefusedVideoError(Status.UNREADABLE, "FFmpeg has no decoder for its audio stream")
-        frames = _frames(container, stream)
-        if (first := next(frames, None)) is None:
-            return None
-        rate, channels, offset_s = first.sample_rate, first.layout.nb_channels, (first.time or 0.0) - origins_s[0]
-        check_duration(abs(offset_s))
-        waveform = Waveform(spool or Spool())
-        for start_s, run in _unbroken_runs(first, frames, origins_s):
-            position = round(start_s * rate)
-            for samples in _mono(run, rate):
-                waveform.place(position, samples)
-                position += len(samples)
-        codec = stream.codec_context.codec.canonical_name
-    return Sound(waveform, rate, channels, codec, offset_s) if len(waveform) else None
+    """Decode the audio stream that a player would play, at the sample rate that it starts with.
 
+    Args:
+        file: A seekable video file.
+        origins_s: Those of the pictures' `Clock`. Without them, the first picture is decoded for its timestamp.
+        spool: Holds the samples; by default a new one.
 
-def peak_level(waveform: Waveform) -> float:
-    """The loudest sample, as a share of full scale."""
-    return max(max(int(span.max()), -int(span.min())) for span in spans_of(waveform)) / 32768
+    Returns:
+        None where the file has no sound, or none from its first picture on.
 
-
-def edge_silence_s(waveform: Waveform | np.ndarray, sample_rate: int) -> tuple[float, float]:
-    """How long the start and the end stay 20 dB under the loudest 20 ms; 0 where that is less than 20 ms.
-
-    Where there is no sound at all, all of it is leading silence.
+    Raises:
+        RefusedVideoError: The sound cannot be decoded, or lasts too long.
     """
-    step = max(1, round(_LEVEL_STEP_S * sample_rate))
-    power = np.concatenate([_power(samples, step) for samples in spans_of(waveform, multiple_of=step)])
-    span = round(MIN_SILENCE_S / _LEVEL_STEP_S)
-    loudest = np.convolve(power, np.ones(span) / span).max()
-    loud = np.flatnonzero(power > loudest / 10 ** (SILENCE_DB / 10))
-    if not len(loud):
-        return len(waveform) / sample_rate, 0.0
-    leading, trailing = int(loud[0]) * step, len(waveform) - (int(loud[-1]) + 1) * step
-    return (
-        leading / sample_rate if leading >= span * step else 0.0,
-        trailing / sample_rate if trailing >= span * step else 0.0,
-    )
+    if not origins_s:
+        origins_s = [_first_picture_stamp_s(file)]
+    with open_container(file) as container:
+        stream = _audio_stream(container)
+        if stream is None:
+            return None
+        frames = _decoded_frames(container, stream)
+        first = next(frames, None)
+        if first is None:
+            return None
+
+        sound = Sound(
+            samples=Waveform(spool or Spool()),
+            sample_rate=first.sample_rate,
+            channels=first.layout.nb_channels,
+            codec=stream.codec_context.codec.canonical_name,
+            offset_s=(first.time or 0.0) - origins_s[0],
+        )
+        check_duration(abs(sound.offset_s))
+        for start_s, run in _unbroken_runs(first, frames, origins_s):
+            position = round(start_s * sound.sample_rate)
+            for samples in _mixed_down(run, sound.sample_rate):
+                sound.samples.place(position, samples)
+                position += len(samples)
+    return sound if len(sound.samples) else None
 
 
-def _power(samples: np.ndarray, step: int) -> np.ndarray:
-    """The sum of squares of every `step` samples."""
-    blocks = np.pad(samples, (0, -len(samples) % step)).reshape(-1, step)
-    return np.einsum("ij,ij->i", blocks, blocks, dtype=np.float32, casting="unsafe")
+def _first_picture_stamp_s(file: BinaryIO) -> float:
+    with closing(decode_pictures(file)) as pictures:  # type: ignore[type-var]
+        return next(pictures).stamp_s or 0.0
 
 
-def _frames(container: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
-    count = lost = 0
+def _audio_stream(container: InputContainer) -> av.AudioStream | None:
+    """FFmpeg's choice for the pictures' programme, or else the first stream that it can decode."""
+    if not container.streams.audio:
+        return None
+    best = container.streams.best("audio", video_stream(container))
+    decodable = [stream for stream in container.streams.audio if stream.codec_context is not None]
+    if not decodable:
+        raise RefusedVideoError(Status.UNREADABLE, "FFmpeg has no decoder for its audio stream")
+    return next((stream for stream in decodable if stream is best), decodable[0])
+
+
+def _decoded_frames(container: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+    """The frames of all packets that decode. Raises at the end if too many did not."""
+    num_demuxed = 0
+    num_lost = 0
     for packet in container.demux(stream):
-        count += 1
+        num_demuxed += 1
         try:
             yield from stream.decode(packet)
         except av.FFmpegError:
-            lost += 1
-    if lost > _SPARE_PACKETS + _MAX_LOST_SHARE * count:
-        raise RefusedVideoError(Status.UNREADABLE, f"damaged: {lost} of its {count - 1} packets of sound do not decode")
+            num_lost += 1
+    if num_lost > _SPARE_PACKETS + _MAX_LOST_SHARE * num_demuxed:
+        num_packets = num_demuxed - 1  # the last is an empty one that flushes the decoder
+        raise RefusedVideoError(
+            Status.UNREADABLE, f"damaged: {num_lost} of its {num_packets} packets of sound do not decode"
+        )
 
 
 def _unbroken_runs(
     first: av.AudioFrame, rest: Iterator[av.AudioFrame], origins_s: Sequence[float]
 ) -> Iterator[tuple[float, Iterator[av.AudioFrame]]]:
     """Frames that follow on without a gap or a change of format, with the time at which each run starts."""
-    origin_s, *later_s = origins_s
-    run_start_s = end_s = (first.time or 0.0) - origin_s
-    form = None
+    timeline = _Timeline(first, origins_s)
+    return itertools.groupby(itertools.chain([first], rest), key=timeline.add)
 
-    def run_of(frame: av.AudioFrame) -> float:
-        nonlocal run_start_s, end_s, origin_s, form
-        drift_s = 0.0 if frame.time is None else frame.time - origin_s - end_s
-        if later_s and abs(drift_s) > _SLACK_S:
-            rejoined_s = drift_s + origin_s - later_s[0]
-            if drift_s < -_JOIN_S or abs(rejoined_s) < abs(drift_s):
-                origin_s, drift_s = later_s.pop(0), rejoined_s
+
+class _Timeline:
+    """Where frames of sound belong on the pictures' clock. An origin is the timestamp that stands for time 0."""
+
+    def __init__(self, first: av.AudioFrame, origins_s: Sequence[float]) -> None:
+        self._origin_s = origins_s[0]
+        self._later_origins_s = list(origins_s[1:])  # one for each break in the pictures' timestamps that is to come
+        self._run_start_s = (first.time or 0.0) - self._origin_s
+        self._end_s = self._run_start_s  # of the frames so far
+        self._format: tuple[int, str, str] | None = None  # of the last frame that came on time
+
+    def add(self, frame: av.AudioFrame) -> float:
+        """Take the next frame. Returns the time at which its run starts."""
+        drift_s = self._drift_s(frame)
+        frame_format = (frame.sample_rate, frame.format.name, frame.layout.name)
+        if abs(drift_s) > _MAX_JITTER_S:
+            self._start_run(drift_s)
+        elif frame_format != self._format:
+            self._format = frame_format
+            self._start_run(drift_s)
+        self._end_s += frame.samples / frame.sample_rate
+        check_duration(self._end_s)
+        return self._run_start_s
+
+    def _start_run(self, drift_s: float) -> None:
+        self._end_s += drift_s
+        self._run_start_s = self._end_s
+
+    def _drift_s(self, frame: av.AudioFrame) -> float:
+        """How long after the end of the sound so far a frame starts. A break in the timestamps moves the origin."""
+        if frame.time is None:
+            return 0.0
+        drift_s = frame.time - self._origin_s - self._end_s
+
+        if self._later_origins_s and abs(drift_s) > _MAX_JITTER_S:
+            drift_from_next_origin_s = drift_s + self._origin_s - self._later_origins_s[0]
+            next_origin_fits_better = abs(drift_from_next_origin_s) < abs(drift_s)
+            if drift_s < -_JOIN_S or next_origin_fits_better:
+                self._origin_s = self._later_origins_s.pop(0)
+                return drift_from_next_origin_s
         elif drift_s < -RESTART_S:
-            origin_s, drift_s = origin_s + drift_s, 0.0
-        if abs(drift_s) > _SLACK_S or form != (form := (frame.sample_rate, frame.format.name, frame.layout.name)):
-            run_start_s = end_s = end_s + drift_s
-        end_s += frame.samples / frame.sample_rate
-        check_duration(end_s)
-        return run_start_s
-
-    return itertools.groupby(itertools.chain([first], rest), run_of)
+            # The sound's timestamps have restarted and the pictures' have not, so the sound plays straight on.
+            self._origin_s += drift_s
+            return 0.0
+        return drift_s
 
 
-def _mono(frames: Iterator[av.AudioFrame], sample_rate: int) -> Iterator[np.ndarray]:
-    """The frames mixed down to int16, about a second at a time."""
+def _mixed_down(frames: Iterator[av.AudioFrame], sample_rate: int) -> Iterator[np.ndarray]:
+    """Frames of one format as mono int16 at `sample_rate`, about a second at a time."""
     resampler = av.AudioResampler("s16", "mono", sample_rate)
     flush = [None]
-    for gathered in itertools.chain(_gathered(frames, sample_rate), flush):
-        for mixed in resampler.resample(gathered):
-            yield mixed.to_ndarray()[0]
+    for joined in itertools.chain(_joined_frames(frames, min_samples=sample_rate), flush):
+        for mixed in resampler.resample(joined):
+            (samples,) = mixed.to_ndarray()
+            yield samples
 
 
-def _gathered(frames: Iterator[av.AudioFrame], count: int) -> Iterator[av.AudioFrame | None]:
-    """Frames joined until they have `count` samples, since the resampler's cost is mostly per call."""
+def _joined_frames(frames: Iterator[av.AudioFrame], *, min_samples: int) -> Iterator[av.AudioFrame | None]:
+    """Frames joined until they have `min_samples`, since the resampler's cost is mostly per call."""
     queue = av.AudioFifo()
     for frame in frames:
-        frame.pts = None
+        frame.pts = None  # the queue would refuse timestamps that jitter
         queue.write(frame)
-        if queue.samples >= count:
+        if queue.samples >= min_samples:
             yield queue.read()
     if queue.samples:
         yield queue.read()

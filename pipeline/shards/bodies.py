@@ -17,9 +17,12 @@ _PART_BYTES = 16 * 2**20
 
 
 class BodyReader:
-    """Holds a part of one body at a time. Neighbours in one shard share an open file, until `close`.
+    """Reads bodies of any size through one small buffer. Neighbours in one shard share an open file, until `close`.
 
-    A caller that comes again gives its own `follower`, which remembers the samples that have moved.
+    Args:
+        cache: The cache's folder.
+        follower: Finds the samples that a build has moved. A caller that makes many readers gives them all one, which
+            remembers the new places.
     """
 
     def __init__(self, cache: Location, follower: SampleFollower | None = None) -> None:
@@ -29,10 +32,16 @@ class BodyReader:
         self._file: pa.NativeFile | None = None
 
     def parts(self, row: Mapping[str, Any]) -> Iterator[memoryview]:
-        """A manifest row's body, each part valid until the next. Damage raises, at the latest after the last."""
+        """The body of a manifest row's sample, in order. Each part is valid only until the next is asked for.
+
+        Raises:
+            DamagedSampleError: The body is missing, cut short or wrong. Its checksum is known only after the last
+                part, so nothing made of the parts may be published before the iterator has ended.
+        """
         crc = 0
         for start in range(0, row["sample_bytes"], _PART_BYTES):
-            part = self._follower.read(row, functools.partial(self._read_part, row, start))
+            read_part = functools.partial(self._read_part, row, start)
+            part = self._follower.read(row, read_part)
             crc = crc32(part, crc)
             yield part
         if crc != row["sample_crc"]:
@@ -41,33 +50,39 @@ class BodyReader:
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
-        self._shard = self._file = None
+        self._file = None
+        self._shard = None
 
-    def _read_part(self, row: Mapping[str, Any], start: int, shard: Location, offset: int) -> memoryview:
-        if self._file is None or shard != self._shard:
-            self.close()
-            self._file = shard.open()
-            self._shard = shard
-        if offset + row["sample_bytes"] > self._file.size():
+    def _read_part(self, row: Mapping[str, Any], start: int, shard: Location, body_offset: int) -> memoryview:
+        """The part from byte `start` of the row's body, which lies at `body_offset` in `shard`."""
+        file = self._opened(shard)
+        if body_offset + row["sample_bytes"] > file.size():
             raise DamagedSampleError(row["key"], f"{shard} is cut short")
 
         size = min(_PART_BYTES, row["sample_bytes"] - start)
         if size > len(self._buffer):
             self._buffer = np.empty(size, np.uint8)
         part = self._buffer.data[:size]
-        self._file.seek(offset + start)
-        if self._file.readinto(part) != size:
+        file.seek(body_offset + start)
+        if file.readinto(part) != size:
             raise OSError(f"storage cut a read of {shard} short")
         return part
 
+    def _opened(self, shard: Location) -> pa.NativeFile:
+        if self._file is None or shard != self._shard:
+            self.close()
+            self._file = shard.open()
+            self._shard = shard
+        return self._file
+
 
 def crc_of_span(file: pa.NativeFile, offset: int, size: int) -> int:
-    """The CRC-32 of `size` bytes of a shard, which are read a part at a time."""
+    """The CRC-32 of `size` bytes from `offset` in a shard, read a part at a time. OSError if fewer are there."""
     crc = 0
     for start in range(0, size, _PART_BYTES):
-        wanted = min(_PART_BYTES, size - start)
-        part = file.read_at(wanted, offset + start)
-        if len(part) != wanted:
+        part_bytes = min(_PART_BYTES, size - start)
+        part = file.read_at(part_bytes, offset + start)
+        if len(part) != part_bytes:
             raise OSError("storage cut a read of a shard short")
         crc = crc32(part, crc)
     return crc

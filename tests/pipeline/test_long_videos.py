@@ -15,8 +15,8 @@ import pytest
 from avshards.core.storage import Location
 from avshards.pipeline import PreprocessSettings
 from avshards.pipeline.media.encoding import write_video
+from avshards.pipeline.media.levels import edge_silence_s
 from avshards.pipeline.media.mel import log_mel, log_mel_spans
-from avshards.pipeline.media.sound import edge_silence_s
 from avshards.pipeline.shards.bodies import BodyReader
 from avshards.pipeline.shards.sample_reader import DamagedSampleError, read_packed
 from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, pack_sample

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from avshards.pipeline.media.encoding import write_video
-from avshards.pipeline.media.sound import edge_silence_s
+from avshards.pipeline.media.levels import edge_silence_s
 from support.scenes import delayed, process, remuxed
 
 
