@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
 from ...core.storage import Location
+from ...manifests.rows import ManifestRow
 from .following import SampleFollower
 from .sample_reader import DamagedSampleError
 
@@ -41,7 +42,7 @@ class BodyReader:
         crc = 0
         for start in range(0, row["sample_bytes"], _PART_BYTES):
             read_part = functools.partial(self._read_part, row, start)
-            part = self._follower.read(row, read_part)
+            part = self._follower.read(cast(ManifestRow, row), read_part)
             crc = crc32(part, crc)
             yield part
         if crc != row["sample_crc"]:
