@@ -7,7 +7,7 @@ from .protocols import list_protocols as list_protocols
 from .protocols import select as select
 from .queries import query as query
 from .scanning import scan as scan
-from .scanning import scan_source as scan_source
+from .sources import scan_source as scan_source
 from .splits.assign import compute_split as compute_split
 from .splits.import_export import export_split as export_split
 from .splits.leaks import find_leaks as find_leaks

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# How people and their tools write "not known", in lower case.
 _UNKNOWN = {"", "-", "–", "?", "n/a", "#n/a", "<na>", "null", "none", "unknown", "[]", "\\n"}
 # Na and Nan are also names, so these count only as R and pandas spell them.
 _UNKNOWN_AS_SPELT = ("NA", "NaN", "nan")
@@ -45,10 +46,12 @@ def parse_choice(cell: Any, choices: Mapping[str, T], allowed: str | None = None
     if text is None:
         return None
     if text.lower() not in choices:
-        raise ValueError(f"it must be {allowed or 'one of ' + ', '.join(choices)}.")
+        allowed = allowed or f"one of {', '.join(choices)}"
+        raise ValueError(f"it must be {allowed}.")
     return choices[text.lower()]
 
 
 def without_decimal(name: str) -> str:
     """`12` for `12.0`, which is how pandas saves whole numbers in a column with gaps."""
-    return name[:-2] if name.endswith(".0") and re.fullmatch(r"\d+\.0", name) else name
+    number = name.removesuffix(".0")
+    return number if number.isdecimal() else name

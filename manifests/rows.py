@@ -4,6 +4,8 @@ from typing import TypedDict
 
 
 class Span(TypedDict):
+    """A part of a video that is faked."""
+
     start_s: float
     end_s: float
 

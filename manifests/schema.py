@@ -1,4 +1,4 @@
-"""The manifest's columns, grouped by the step that fills them."""
+"""The manifest's columns, grouped by the step that fills them, and how a manifest of an earlier release gains them."""
 
 import hashlib
 import json
@@ -29,7 +29,16 @@ class Status(StrEnum):
 USABLE_STATUSES = (Status.OK, Status.PENDING, Status.MISSING)
 
 
+class Label(StrEnum):
+    """A video is fake if its picture or its sound is."""
+
+    REAL = "real"
+    FAKE = "fake"
+
+
 class Split(StrEnum):
+    """What a video is used for."""
+
     TRAIN = "train"
     VAL = "val"
     TEST = "test"
@@ -38,7 +47,6 @@ class Split(StrEnum):
 
 # The splits that can be asked for, as plain text, which is how messages and digests spell them.
 SPLITS = (Split.TRAIN.value, Split.VAL.value, Split.TEST.value)
-UNUSED = Split.UNUSED.value
 
 _TEXTS = pa.list_(pa.string())
 _SPANS = pa.list_(pa.struct([("start_s", pa.float64()), ("end_s", pa.float64())]))
@@ -74,6 +82,7 @@ DESCRIBED = pa.schema(
     ]
 )
 
+# From splitting.
 ASSIGNED = pa.schema(
     [
         ("split", pa.string()),
@@ -133,30 +142,37 @@ FIRST_PROCESSING_VERSION = 1
 # In every release, a list's own columns follow this one.
 _LAST_COLUMN = "sample_crc"
 
+# Both are part of every stored key, and so cannot change.
+_KEY_STEM_CHARACTERS = 40
+_KEY_HASH_BYTES = 8
+
 
 def key_for(path: str) -> str:
     """A stable key: a readable stem without dots, which WebDataset would cut at, and a hash of the whole path."""
     path = unicodedata.normalize("NFC", path)
-    stem = path.rpartition("/")[2].rsplit(".", 1)[0]
-    readable = re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_")[:40] or "video"
-    return f"{readable}-{hashlib.blake2b(path.encode(), digest_size=8).hexdigest()}"
+    _, _, file_name = path.rpartition("/")
+    stem = file_name.rsplit(".", 1)[0]
+    plain_stem = re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_")
+    readable = plain_stem[:_KEY_STEM_CHARACTERS] or "video"
+    path_hash = hashlib.blake2b(path.encode(), digest_size=_KEY_HASH_BYTES).hexdigest()
+    return f"{readable}-{path_hash}"
 
 
 def conform(table: pa.Table) -> pa.Table:
     """`table` with every column of the schema, in order and typed, followed by the user's own columns."""
-    columns = {
-        field.name: table[field.name].cast(field.type)
-        if field.name in table.column_names
-        else pa.nulls(len(table), field.type)
-        for field in SCHEMA
-    }
+    columns = {}
+    for field in SCHEMA:
+        if field.name in table.column_names:
+            columns[field.name] = table[field.name].cast(field.type)
+        else:
+            columns[field.name] = pa.nulls(len(table), field.type)
     own = {name: table[name] for name in table.column_names if name not in columns}
     return pa.table(columns | own, metadata=table.schema.metadata)
 
 
 def has_every_column(names: list[str]) -> bool:
     """Whether a manifest with these columns is of this version's schema."""
-    return set(SCHEMA.names) <= set(names) - set(_own_columns(names)).intersection(ADDED_COLUMNS)
+    return set(SCHEMA.names) <= set(names) - _clashing_columns(names)
 
 
 def upgraded(manifest: pa.Table) -> pa.Table:
@@ -164,14 +180,17 @@ def upgraded(manifest: pa.Table) -> pa.Table:
     names = manifest.column_names
     if has_every_column(names):
         return manifest
-    taken = set(_own_columns(names)).intersection(ADDED_COLUMNS)
-    renamed = manifest.rename_columns([own_column_name(name, names) if name in taken else name for name in names])
-    whole = conform(renamed).replace_schema_metadata(manifest.schema.metadata)
-    unmarked = pc.if_else(pc.equal(whole["status"], "ok"), pa.scalar(FIRST_PROCESSING_VERSION, pa.int32()), None)
+    clashing = _clashing_columns(names)
+    new_names = [own_column_name(name, names) if name in clashing else name for name in names]
+    whole = conform(manifest.rename_columns(new_names)).replace_schema_metadata(manifest.schema.metadata)
+
+    has_sample = pc.equal(whole["status"], Status.OK)
+    implied_version = pc.if_else(has_sample, pa.scalar(FIRST_PROCESSING_VERSION, pa.int32()), None)
+    implied_perturbed = _has_seed(whole["perturbation_parameters"])
     return with_columns(
         whole,
-        processing_version=pc.coalesce(whole["processing_version"], unmarked),
-        perturbed_by_avshards=pc.coalesce(whole["perturbed_by_avshards"], _has_seed(whole["perturbation_parameters"])),
+        processing_version=pc.coalesce(whole["processing_version"], implied_version),
+        perturbed_by_avshards=pc.coalesce(whole["perturbed_by_avshards"], implied_perturbed),
     )
 
 
@@ -185,20 +204,29 @@ def _has_seed(parameters: pa.ChunkedArray) -> pa.ChunkedArray:
 def without_added_columns(manifest: pa.Table) -> pa.Table:
     """`manifest` as the first release stored it: a list's own column has the name back that an added one took."""
     earlier = manifest.drop_columns(list(ADDED_COLUMNS))
-    taken = {own_column_name(name, ()): name for name in ADDED_COLUMNS}
-    return earlier.rename_columns([taken.get(name, name) for name in earlier.column_names])
+    former_names = {own_column_name(name, ()): name for name in ADDED_COLUMNS}
+    return earlier.rename_columns([former_names.get(name, name) for name in earlier.column_names])
 
 
 def own_column_name(name: str, others: Collection[str]) -> str:
-    """What a list's own column is called in a manifest, where the schema may use its name."""
-    stored = name
-    while stored in SCHEMA.names or (stored != name and stored in others):
+    """What a list's own column is called in a manifest.
+
+    Where the schema uses its name, it gets `list_` in front, as often as it takes to differ from the `others` too.
+    """
+    if name not in SCHEMA.names:
+        return name
+    stored = f"list_{name}"
+    while stored in SCHEMA.names or stored in others:
         stored = f"list_{stored}"
     return stored
 
 
-def _own_columns(names: list[str]) -> list[str]:
-    return names[names.index(_LAST_COLUMN) + 1 :] if _LAST_COLUMN in names else []
+def _clashing_columns(names: list[str]) -> set[str]:
+    """Of a stored manifest's columns, those that are a list's own and whose names the schema has taken since."""
+    if _LAST_COLUMN not in names:
+        return set()
+    first_own = names.index(_LAST_COLUMN) + 1
+    return set(names[first_own:]).intersection(ADDED_COLUMNS)
 
 
 def manifest_from_rows(rows: Iterable[Mapping[str, Any]]) -> pa.Table:
@@ -210,6 +238,8 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
     """`table` with the named columns replaced by arrays or lists of the same length."""
     for name, values in columns.items():
         field = table.schema.field(name)
-        array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, field.type)
-        table = table.set_column(table.schema.get_field_index(name), field, array.cast(field.type))
+        if not isinstance(values, pa.Array | pa.ChunkedArray):
+            values = pa.array(values, field.type)
+        position = table.schema.get_field_index(name)
+        table = table.set_column(position, field, values.cast(field.type))
     return table

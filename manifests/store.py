@@ -26,6 +26,8 @@ _LITTER = (*LEASE_PREFIXES, f".{CACHE_FILE}.", ".DS_Store", "Thumbs.db", "deskto
 
 @dataclass(frozen=True)
 class CacheRecord:
+    """What `cache.json` holds."""
+
     source_root: str  # what the manifest's paths are relative to
     dataset: str
     settings: dict[str, Any] | None = None  # what the shards were made with; None while the cache is only scanned
@@ -42,19 +44,24 @@ class CacheRecord:
 
 @contextmanager
 def cache_lock(cache: Place) -> Iterator[Lease]:
-    """Hold the right to write `cache`, which is a cache already, an empty folder or absent."""
+    """Hold the right to write `cache`, which is a cache already, an empty folder or absent.
+
+    Raises:
+        AvshardsError: `cache` holds something else, or another process is writing it.
+    """
     location = Location.of(cache)
-    _refuse_foreign(location)
+    _refuse_other_content(location)
     with writer_lock(location) as lease:
         yield lease
 
 
-def _refuse_foreign(location: Location) -> None:
+def _refuse_other_content(location: Location) -> None:
+    """Guard a user's files against a mistyped path."""
     if location.info().type == fs.FileType.File:
         raise AvshardsError(f"{location} is a file; a cache is a folder.")
     names = sorted(entry.base_name for entry in location.list() if not entry.base_name.startswith(_LITTER))
     if CACHE_FILE in names:
-        read_record(location)
+        read_record(location)  # raises for another program's file of that name, and for a newer format
     elif names:
         raise AvshardsError(
             f"{location} is not a cache and holds something else ({names[0]!r}); give an empty or a new folder."
@@ -62,6 +69,11 @@ def _refuse_foreign(location: Location) -> None:
 
 
 def read_record(cache: Place) -> CacheRecord:
+    """Read a cache's record.
+
+    Raises:
+        AvshardsError: There is no record, it is damaged, or it is of a newer format.
+    """
     location = Location.of(cache)
     try:
         stored = json.loads((location / CACHE_FILE).read_bytes())
@@ -80,12 +92,24 @@ def read_record(cache: Place) -> CacheRecord:
 
 
 def write_record(cache: Place, record: CacheRecord) -> None:
+    """Replace a cache's record. It is written in today's format, whichever it was read in."""
     stored = asdict(record) | {"format_version": FORMAT_VERSION}
     write_json(Location.of(cache) / CACHE_FILE, stored)
 
 
 def read_manifest(cache: Place, *, columns: list[str] | None = None) -> pa.Table:
-    """One row per input video, processed or not, with today's columns whichever release stored it."""
+    """Read a cache's manifest, with today's columns whichever release stored it.
+
+    Args:
+        cache: The cache's folder, local or on S3.
+        columns: The columns to read. By default all are.
+
+    Returns:
+        One row for each of the source's videos, processed or not.
+
+    Raises:
+        AvshardsError: `cache` is not a cache, or its manifest is missing or damaged.
+    """
     with _open_manifest(cache) as file:
         if has_every_column(file.schema_arrow.names):
             return file.read(columns)
@@ -101,7 +125,8 @@ def stores_every_column(cache: Place) -> bool:
 
 @contextmanager
 def _open_manifest(cache: Place) -> Iterator[pq.ParquetFile]:
-    read_record(cache)
+    """Open the manifest's file. A fault in it gets a remedy, also where it shows only as the caller reads."""
+    read_record(cache)  # raises where this is no cache, or one of a newer format
     location = Location.of(cache) / MANIFEST_FILE
     try:
         with location.open() as file:
@@ -116,5 +141,6 @@ def _open_manifest(cache: Place) -> Iterator[pq.ParquetFile]:
 
 
 def write_manifest(cache: Place, manifest: pa.Table) -> None:
+    """Replace a cache's manifest."""
     with (Location.of(cache) / MANIFEST_FILE).create() as stream:
         pq.write_table(manifest, stream, compression="zstd")

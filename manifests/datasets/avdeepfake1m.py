@@ -2,54 +2,69 @@
 
 import functools
 import posixpath
-from typing import Any
 
-from ..cells import parse_choice, parse_text
+from ..cells import parse_choice
 from ..paths import parse_path, parse_split
 from ..people import VOXCELEB_ID, person
-from .description import Description, Row, partly_faked, showing
-from .entries import field, read_entries, without_repeats
+from .description import Description, Edit, MetadataRow, partly_faked, showing
+from .duplicates import unique_entries
+from .entries import Entry, parse_field, read_entries
 from .listing import Listing
-from .values import parse_optional_path, required
+from .values import parse_lower_text, parse_optional_path, required
 
 METADATA = "train_metadata.json or val_metadata.json"
-# Whether the video and the audio are fake.
-TYPES = {
-    "real": (False, False),
-    "visual_modified": (True, False),
-    "audio_modified": (False, True),
-    "both_modified": (True, True),
+
+# What is fake in each `modify_type`.
+_FAKED_BY_TYPE = {
+    "real": (),
+    "visual_modified": ("video",),
+    "audio_modified": ("audio",),
+    "both_modified": ("video", "audio"),
 }
-_split = required(parse_split)
-_modify_type = required(functools.partial(parse_choice, choices=TYPES))
+# The techniques of an entry that names no model.
+_DEFAULT_VIDEO_TECHNIQUE = "talklip"
+_DEFAULT_AUDIO_TECHNIQUE = "tts"
+
+_parse_split = required(parse_split)
+_parse_modify_type = required(functools.partial(parse_choice, choices=_FAKED_BY_TYPE))
 
 
 def find_metadata(listing: Listing) -> list[str]:
+    """The files of the train and val splits."""
     paths = listing.named("train_metadata.json", "val_metadata.json")
     return [path for path in paths if listing.mentions(path, "modify_type")]
 
 
 def read(listing: Listing) -> Description:
-    rows, notes = [], list[str]()
+    """A row for each entry of each split's file."""
+    rows = []
     for path in find_metadata(listing):
-        rows += read_entries(listing.root / path, functools.partial(_describe, posixpath.dirname(path)))
-    return Description(without_repeats(rows, notes), notes)
+        describe = functools.partial(_describe, posixpath.dirname(path))
+        rows += read_entries(listing.root / path, describe)
+    return unique_entries(rows)
 
 
-def _describe(root: str, _: int, entry: dict[str, Any]) -> Row:
-    file, split = field(entry, "file", parse_path), field(entry, "split", _split)
-    video, audio = field(entry, "modify_type", _modify_type)
-    # A real video's original is the VoxCeleb2 file that it was copied from.
-    original = field(entry, "original", parse_optional_path) if video or audio else None
+def _describe(folder: str, _number: int, entry: Entry) -> MetadataRow:
+    file = parse_field(entry, "file", parse_path)
+    split = parse_field(entry, "split", _parse_split)
+    faked = parse_field(entry, "modify_type", _parse_modify_type)
+    row: MetadataRow = {"path": posixpath.join(folder, split, file), "official_split": split}
+
+    # A real video's `original` is the VoxCeleb2 file that it was copied from, which is no part of this dataset.
+    original = parse_field(entry, "original", parse_optional_path) if faked else None
+    if original:
+        row["original"] = posixpath.join(folder, split, original)
+
     speaker = VOXCELEB_ID.search(file)
-    lips = (field(entry, "video_model", parse_text) or "talklip").lower(), entry.get("visual_fake_segments")
-    voice = (field(entry, "audio_model", parse_text) or "tts").lower(), entry.get("audio_fake_segments")
-    return (
-        {
-            "path": posixpath.join(root, split, file),
-            "original": original and posixpath.join(root, split, original),
-            "official_split": split,
-        }
-        | showing(person("voxceleb", speaker[0]) if speaker else None)
-        | partly_faked(video=lips if video else None, audio=voice if audio else None)
-    )
+    if speaker:
+        row |= showing(person("voxceleb", speaker.group()))
+
+    video_edit = None
+    if "video" in faked:
+        technique = parse_field(entry, "video_model", parse_lower_text) or _DEFAULT_VIDEO_TECHNIQUE
+        video_edit = Edit(technique, entry.get("visual_fake_segments"))
+    audio_edit = None
+    if "audio" in faked:
+        technique = parse_field(entry, "audio_model", parse_lower_text) or _DEFAULT_AUDIO_TECHNIQUE
+        audio_edit = Edit(technique, entry.get("audio_fake_segments"))
+    return row | partly_faked(video=video_edit, audio=audio_edit)

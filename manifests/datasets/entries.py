@@ -8,64 +8,77 @@ from typing import Any, TypeVar
 from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...core.tables import read_text
-from ...core.text import examples
-from .description import Row
 
 T = TypeVar("T")
 
+# What a dataset's JSON says about one video, before it is checked.
+Entry = dict[str, Any]
+
 
 def read_entries(file: Location, describe: Callable[[Any, Any], T]) -> list[T]:
-    """`describe(name, entry)` for each entry of an object, or `describe(number, entry)` for each of a list."""
+    """Read each entry of a JSON file.
 
-    def without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        entries = dict(pairs)
-        if len(entries) < len(pairs):
-            for name, entry in pairs:
-                if entries[name] != entry:
-                    raise AvshardsError(f"{file} has two different entries for {name!r}; keep one of the two.")
-        return entries
+    Args:
+        file: Holds an object or a list.
+        describe: Takes an entry's name, or in a list its number from 1, and the entry.
 
-    try:
-        content = json.loads(read_text(file), object_pairs_hook=without_conflicts)
-    except ValueError as error:
-        raise AvshardsError(f"{file} is not valid JSON: {error}.") from None
-    if not isinstance(content, dict | list):
+    Returns:
+        What `describe` returns for each entry.
+
+    Raises:
+        AvshardsError: The file is not such JSON, or `describe` fails on an entry, which the message names.
+    """
+    content = _read_json(file)
+    if isinstance(content, list):
+        content = dict(enumerate(content, 1))
+    if not isinstance(content, dict):
         raise AvshardsError(f"{file} holds neither a list nor an object.")
+
     described = []
-    for name, entry in content.items() if isinstance(content, dict) else enumerate(content, 1):
+    for name, entry in content.items():
         try:
             described.append(describe(name, entry))
         except KeyError as error:
             raise AvshardsError(f"{file}, entry {name!r}: it has no {error}.") from None
         except (ValueError, TypeError, AttributeError) as error:
-            raise AvshardsError(f"{file}, entry {name!r}: {str(error).rstrip('.')}.") from None
+            problem = str(error).rstrip(".")
+            raise AvshardsError(f"{file}, entry {name!r}: {problem}.") from None
     return described
 
 
-def field(entry: dict[str, Any], name: str, parse: Callable[[str], T]) -> T:
-    """A field through one of the parsers of cells; an absent one is an empty cell."""
+def parse_field(entry: Entry, name: str, parse: Callable[[str], T]) -> T:
+    """An entry's field through one of the parsers of cells. An absent field is an empty cell.
+
+    Raises:
+        ValueError: `parse` refuses the value. The message names the field.
+    """
     value = entry.get(name)
+    cell = "" if value is None else str(value).strip()
     try:
-        return _parsed(parse, "" if value is None else str(value).strip())
+        return _parse_cached(parse, cell)
     except ValueError as error:
-        raise ValueError(f"{name} is {'absent' if value is None else repr(value)}; {error}") from None
+        shown = "absent" if value is None else repr(value)
+        raise ValueError(f"{name} is {shown}; {error}") from None
 
 
 @functools.lru_cache(1024)
-def _parsed(parse: Callable[[str], Any], text: str) -> Any:
-    """Labels, splits and originals repeat from entry to entry."""
-    return parse(text)
+def _parse_cached(parse: Callable[[str], Any], cell: str) -> Any:
+    """Labels, splits and originals repeat from entry to entry, so each is parsed once."""
+    return parse(cell)
 
 
-def without_repeats(rows: list[Row], notes: list[str]) -> list[Row]:
-    """One row per path. A later row must repeat the first exactly."""
-    first: dict[str, Row] = {}
-    repeated = set()
-    for row in rows:
-        if (earlier := first.setdefault(row["path"], row)) is not row:
-            if earlier != row:
-                raise AvshardsError(f"The metadata has two different entries for {row['path']!r}; keep one of the two.")
-            repeated.add(row["path"])
-    if repeated:
-        notes.append(f"{len(repeated):,} videos have duplicate entries, each counted once: {examples(repeated)}.")
-    return list(first.values())
+def _read_json(file: Location) -> Any:
+    """A file's JSON. Of two values under one name, `json` would silently take the last, so they must agree."""
+
+    def checked_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values = dict(pairs)
+        if len(values) < len(pairs):
+            for name, value in pairs:
+                if values[name] != value:
+                    raise AvshardsError(f"{file} has two different entries for {name!r}; keep one of the two.")
+        return values
+
+    try:
+        return json.loads(read_text(file), object_pairs_hook=checked_object)
+    except ValueError as error:
+        raise AvshardsError(f"{file} is not valid JSON: {error}.") from None

@@ -1,4 +1,4 @@
-"""The files of a source, with their sizes and times."""
+"""The files of a source, with their sizes and times, in a local folder or in a bucket."""
 
 import functools
 import os
@@ -8,6 +8,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pyarrow import fs
 
@@ -17,26 +18,46 @@ from ...core.text import examples
 from ..paths import VIDEO_SUFFIXES
 from ..store import CACHE_FILE, MANIFEST_FILE
 
+# Why a video or a folder is left out of a listing.
 NOT_UTF8 = "its name is not UTF-8; rename it"
+_NO_PERMISSION = "there is no permission to read this folder"
 
-# Bytes and modification time in nanoseconds.
-Stamp = tuple[int, int | None]
+# How much of a file is read to recognise it: enough for a header and the first entries, and little to fetch.
+_START_BYTES = 65536
+# macOS keeps the attributes of `a.mp4` in `._a.mp4`, which is no video.
+_MACOS_ATTRIBUTES_PREFIX = "._"
+
+
+class Stamp(NamedTuple):
+    """What tells, without opening a file, whether it has changed."""
+
+    size_bytes: int
+    mtime_ns: int | None
+
+
+class FoundFile(NamedTuple):
+    path: str  # as storage spells it
+    stamp: Stamp
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The files below a folder. Paths are relative to `root`, with forward slashes."""
+
     root: Location
-    files: dict[str, Stamp | None]  # by relative path; None for a link that leads nowhere
+    files: dict[str, Stamp | None]  # None for a link that leads nowhere
     notes: list[str] = field(default_factory=list)
-    # Why each video or folder that is not among the files could not be listed, by relative path.
+    # Why each video or folder that is not among the files could not be listed.
     left_out: dict[str, str] = field(default_factory=dict)
 
     @functools.cached_property
     def videos(self) -> list[str]:
+        """The files with a video's extension, sorted."""
         return sorted(path for path in self.files if path.lower().endswith(VIDEO_SUFFIXES))
 
     @functools.cached_property
     def others(self) -> list[str]:
+        """The files other than videos, the shallowest first."""
         return sorted(self.files.keys() - self.videos, key=lambda path: (path.count("/"), path))
 
     def named(self, *names: str) -> list[str]:
@@ -48,109 +69,187 @@ class Listing:
         if self.files[path] is None:
             return b""
         with (self.root / path).open() as file:
-            return file.read(65536).lower()
+            return file.read(_START_BYTES).lower()
 
     def mentions(self, path: str, *words: str) -> bool:
+        """Whether the start of a file holds all of these lower-case words."""
         start = self.start_of(path)
         return all(word.encode() in start for word in words)
 
 
 def list_files(root: Location) -> Listing:
     """Everything below `root`, but for hidden folders, caches and the `._*` files of macOS."""
-    return _list_bucket(root) if root.is_s3 else _list_folder(root)
+    if root.is_s3:
+        return _list_bucket(root)
+    return _FolderWalk(root).run()
 
 
-def find_files(root: Location, paths: Iterable[str]) -> dict[str, tuple[str, Stamp]]:
-    """For each of `paths` that is a file: its spelling in storage, and its stamp."""
-    found, in_bucket = {}, functools.cache(_files_in)
-    folder, is_s3 = root.path + "/", root.is_s3
+def find_files(root: Location, paths: Iterable[str]) -> dict[str, FoundFile]:
+    """Look up the files that a list names.
+
+    Args:
+        root: The list's folder.
+        paths: Each is relative to `root`, absolute or an s3:// address.
+
+    Returns:
+        The file for each of `paths` that has one.
+    """
+    # One request lists many of a bucket's files, so each folder is listed once instead of asking for each file.
+    files_in_bucket_folder = functools.cache(_files_in)
+    is_root_in_bucket = root.is_s3
+    local_prefix = root.path + "/"
+
+    def stamp_of(path: str) -> Stamp | None:
+        if path.startswith("/"):
+            return _local_stamp(path)
+        if is_root_in_bucket or path.startswith(S3):
+            file = root / path
+            return files_in_bucket_folder(file.parent).get(file.name)
+        return _local_stamp(local_prefix + path)
+
+    found = {}
     for path in paths:
-        # macOS stores an accent apart from its letter, and a list typed elsewhere does not.
-        forms = [] if path.isascii() else [unicodedata.normalize(form, path) for form in ("NFC", "NFD")]
-        for spelling in [path, *forms]:
-            if spelling.startswith(S3) or (is_s3 and not posixpath.isabs(spelling)):
-                file = root / spelling
-                stamp = in_bucket(file.parent).get(file.name)
-            else:
-                stamp = _stamp(spelling if spelling[0] == "/" else folder + spelling)
+        for spelling in _spellings(path):
+            stamp = stamp_of(spelling)
             if stamp:
-                found[path] = spelling, stamp
+                found[path] = FoundFile(spelling, stamp)
                 break
     return found
 
 
+def _spellings(path: str) -> list[str]:
+    """The ways in which storage may spell `path`. macOS stores an accent apart from its letter, and others do not."""
+    if path.isascii():
+        return [path]
+    return [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
+
+
 def _files_in(folder: Location) -> dict[str, Stamp]:
-    return {info.base_name: (info.size, info.mtime_ns) for info in folder.list() if info.type == fs.FileType.File}
+    files = [info for info in folder.list() if info.type == fs.FileType.File]
+    return {info.base_name: Stamp(info.size, info.mtime_ns) for info in files}
 
 
-def _stamp(path: str) -> Stamp | None:
+def _local_stamp(path: str) -> Stamp | None:
+    """The stamp of a regular file, through links, or None for anything else."""
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
     except OSError:
         return None
-    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return Stamp(status.st_size, status.st_mtime_ns)
 
 
 def _is_skipped_folder(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+def _is_skipped_file(name: str) -> bool:
+    return name.startswith(_MACOS_ATTRIBUTES_PREFIX)
+
+
 def _list_bucket(root: Location) -> Listing:
-    files: dict[str, Stamp | None] = {}
+    files = {}
     for info in root.list(recursive=True):
-        *folders, name = (path := info.path[len(root.path) + 1 :]).split("/")
-        if info.type == fs.FileType.File and not name.startswith("._") and not any(map(_is_skipped_folder, folders)):
-            files[path] = info.size, info.mtime_ns
-    caches = tuple(
-        prefix
-        for path in files
-        if path.endswith(f"/{CACHE_FILE}") and (prefix := path.removesuffix(CACHE_FILE)) + MANIFEST_FILE in files
-    )
+        path = info.path.removeprefix(f"{root.path}/")
+        *folders, name = path.split("/")
+        is_skipped = _is_skipped_file(name) or any(map(_is_skipped_folder, folders))
+        if info.type == fs.FileType.File and not is_skipped:
+            files[path] = Stamp(info.size, info.mtime_ns)
+
+    with_record = [path.removesuffix(CACHE_FILE) for path in files if path.endswith(f"/{CACHE_FILE}")]
+    caches = tuple(prefix for prefix in with_record if prefix + MANIFEST_FILE in files)
     return Listing(root, {path: stamp for path, stamp in files.items() if not path.startswith(caches)})
 
 
-def _list_folder(root: Location) -> Listing:
-    """Links are followed. A folder is read once, under its own name where it has one, so that loops end."""
-    files: dict[str, Stamp | None] = {}
-    forbidden = []
-    misnamed = []
-    left_out = {}
-    seen = set()
-    queue = deque([""])
-    while queue:
-        prefix = queue.popleft()
-        real = os.path.realpath(posixpath.join(root.path, prefix))
-        # A link to a folder above the source would bring in all of its neighbours.
-        if real in seen or (prefix and os.path.realpath(root.path).startswith(real.rstrip("/") + "/")):
-            continue
-        seen.add(real)
+class _FolderWalk:
+    """Lists a local folder, through links too.
+
+    Each folder is read once, so that loops of links end. Links wait until every real folder has been read, so a folder
+    goes by its own name where it has one. A folder is known by its prefix: its relative path and a slash, or "" for the
+    root.
+    """
+
+    def __init__(self, root: Location) -> None:
+        self._root = root
+        self._real_root = os.path.realpath(root.path)
+        self._waiting = deque([""])
+        self._visited: set[str] = set()  # real paths
+        self._files: dict[str, Stamp | None] = {}
+        self._left_out: dict[str, str] = {}
+        self._forbidden: list[str] = []
+        self._misnamed: list[str] = []
+
+    def run(self) -> Listing:
+        while self._waiting:
+            prefix = self._waiting.popleft()
+            for entry in self._enter(prefix):
+                self._add(prefix + entry.name, entry)
+        return Listing(self._root, self._files, self._notes(), self._left_out)
+
+    def _enter(self, prefix: str) -> list[os.DirEntry[str]]:
+        """The entries of a folder by name, or none where the folder is not to be listed."""
+        is_root = prefix == ""
+        real_path = os.path.realpath(posixpath.join(self._root.path, prefix))
+        # A link to a folder above the source would bring in all of the source's neighbours.
+        is_above_root = not is_root and self._real_root.startswith(real_path.rstrip("/") + "/")
+        if is_above_root or real_path in self._visited:
+            return []
+        self._visited.add(real_path)
+
         try:
-            entries = {entry.name: entry for entry in os.scandir(real)}
+            entries = {entry.name: entry for entry in os.scandir(real_path)}
         except PermissionError:
-            if not prefix:
+            if is_root:
                 raise
-            forbidden.append(prefix)
-            left_out[prefix] = "there is no permission to read this folder"
-            continue
-        if prefix and CACHE_FILE in entries and MANIFEST_FILE in entries:
-            continue
-        for name, entry in sorted(entries.items()):
-            stamp = _stamp(entry.path)
-            if not is_utf8(name):
-                misnamed.append(prefix + name)
-                if _may_hold_video(entry):
-                    left_out[prefix + name] = NOT_UTF8
-            elif stamp is None and os.path.isdir(entry.path):  # noqa: PTH112 (Path.is_dir raises on a loop)
-                if not _is_skipped_folder(name):
-                    (queue.append if entry.is_symlink() else queue.appendleft)(f"{prefix}{name}/")
-            elif not name.startswith("._"):
-                files[prefix + name] = stamp
-    problems = {"folders that may not be read": forbidden, "names that are not UTF-8; rename them": misnamed}
-    notes = [f"Left out {len(names):,} {what}: {examples(names)}." for what, names in problems.items() if names]
-    return Listing(root, files, notes, left_out)
+            self._forbidden.append(prefix)
+            self._left_out[prefix] = _NO_PERMISSION
+            return []
+        is_cache = CACHE_FILE in entries and MANIFEST_FILE in entries
+        if is_cache and not is_root:
+            return []
+        return [entries[name] for name in sorted(entries)]
+
+    def _add(self, path: str, entry: os.DirEntry[str]) -> None:
+        """Record a file, or put a folder in the queue."""
+        if not is_utf8(entry.name):
+            self._misnamed.append(path)
+            if _may_hold_video(entry):
+                self._left_out[path] = NOT_UTF8
+            return
+
+        stamp = _local_stamp(entry.path)
+        if stamp is None and _is_folder(entry):
+            self._queue_folder(f"{path}/", entry)
+        elif not _is_skipped_file(entry.name):
+            self._files[path] = stamp
+
+    def _queue_folder(self, prefix: str, entry: os.DirEntry[str]) -> None:
+        if _is_skipped_folder(entry.name):
+            return
+        if entry.is_symlink():
+            self._waiting.append(prefix)
+        else:
+            self._waiting.appendleft(prefix)
+
+    def _notes(self) -> list[str]:
+        paths_by_problem = {
+            "folders that may not be read": self._forbidden,
+            "names that are not UTF-8; rename them": self._misnamed,
+        }
+        return [
+            f"Left out {len(paths):,} {problem}: {examples(paths)}."
+            for problem, paths in paths_by_problem.items()
+            if paths
+        ]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry.path)  # noqa: PTH112 (Path.is_dir raises on a loop)
 
 
 def _may_hold_video(entry: os.DirEntry[str]) -> bool:
-    if os.path.isdir(entry.path):  # noqa: PTH112 (Path.is_dir raises on a loop)
+    """Whether an entry is a video, or a folder that would be searched for videos."""
+    if _is_folder(entry):
         return not _is_skipped_folder(entry.name)
-    return entry.name.lower().endswith(VIDEO_SUFFIXES) and not entry.name.startswith("._")
+    return entry.name.lower().endswith(VIDEO_SUFFIXES) and not _is_skipped_file(entry.name)

@@ -1,7 +1,10 @@
 """Which dataset a folder holds.
 
-An adapter is a module with `METADATA`, which names its metadata for messages; `find_metadata(listing)`, the files by
-which it recognises the dataset; and `read(listing)`, which returns no rows where there is no metadata.
+Each known dataset has an adapter, which is a module with three names:
+
+- `METADATA` names the dataset's metadata, for messages.
+- `find_metadata(listing)` returns the files by which the dataset is recognised.
+- `read(listing)` returns a `Description`, which has no rows where there is no metadata.
 """
 
 from types import ModuleType
@@ -27,7 +30,11 @@ def datasets_in(listing: Listing) -> list[str]:
 
 
 def recognise(listing: Listing) -> str | None:
-    """The name of the adapter for `listing`; None where it is no known dataset."""
+    """The name of the adapter for `listing`, or None where it is no known dataset.
+
+    Raises:
+        AvshardsError: It holds several datasets.
+    """
     found = datasets_in(listing)
     if len(found) > 1:
         raise AvshardsError(

@@ -12,6 +12,8 @@ DatasetName = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class ScanSettings:
+    """How a source is read. A cache remembers these from one scan to the next."""
+
     dataset: DatasetName | None = setting(None, "What the source is; by default its files tell.")
     fake_label: int | None = setting(None, "Which of a list's labels 0 and 1 means fake.", minimum=0, maximum=1)
     corpus: str | None = setting(None, "Prefix a list's identities with this corpus, such as voxceleb.")

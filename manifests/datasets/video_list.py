@@ -1,218 +1,180 @@
-"""A user's own CSV or Parquet list of videos."""
+"""A user's own CSV or Parquet list of videos.
+
+The list is read column by column. Some cells can only be understood beside the other rows: `list_people.py` gives each
+person one spelling, `list_methods.py` gives each method its techniques and families, and `list_paths.py` finds the row
+of each original. The columns are then joined into rows, and duplicates are dropped.
+"""
 
 import functools
-import os
-import posixpath
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Collection
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from ...core.errors import AvshardsError
-from ...core.storage import S3, Location
+from ...core.storage import Location
 from ...core.tables import Sheet, read_table
 from ...core.text import examples
-from ..cells import parse_text
-from ..paths import PATH_ALIASES, PathMatcher, parse_path, parse_split
-from ..people import person
-from ..schema import own_column_name
-from .description import FAMILIES, Description, Row, first_mentions, made_by, showing
+from ..paths import PATH_ALIASES, parse_split
+from ..schema import Label, own_column_name
+from .description import Description, MetadataRow
+from .duplicates import deduplicate_sheet, duplicate_row_notes
+from .list_methods import read_methods
+from .list_paths import read_originals, read_paths
+from .list_people import read_people
 from .settings import ScanSettings
-from .values import parse_flag, parse_label
+from .values import parse_flag, parse_label, parse_lower_text
 
-COLUMNS = (
-    *("path", "label", "identity", "donors", "method", "family", "video_fake", "audio_fake", "split"),
-    *("original", "donor_unnamed", "race", "gender"),
+# The columns that are read. Any other is the list's own, and is carried into the manifest as it is.
+_KNOWN_COLUMNS = (
+    "path",
+    "label",
+    "identity",
+    "donors",
+    "method",
+    "family",
+    "video_fake",
+    "audio_fake",
+    "split",
+    "original",
+    "donor_unnamed",
+    "race",
+    "gender",
 )
+# Where one of these is absent and the list has columns of its own, a header may be mistyped.
+_IMPORTANT_COLUMNS = ("label", "identity", "donors", "method", "split")
 _ALIASES = {
     **PATH_ALIASES,
-    **{"donor": "donors", "videofake": "video_fake", "audiofake": "audio_fake"},
+    "donor": "donors",
+    "videofake": "video_fake",
+    "audiofake": "audio_fake",
     # Rows of a manifest make a list too, and its donors must not be lost.
     "identities": "donors",
 }
+# What `read_table` and pandas call a column without a header. It holds pandas' row numbers.
+_UNNAMED_COLUMN = re.compile(r"(column|unnamed:)_\d+")
+
+
+@dataclass(frozen=True)
+class _Labels:
+    """Three columns, each completed from the others."""
+
+    label: list[Label | None]
+    video_fake: list[bool | None]
+    audio_fake: list[bool | None]
 
 
 def read(file: Location, settings: ScanSettings) -> Description:
+    """Read a list.
+
+    Args:
+        file: A CSV or Parquet file with a `path` column at least.
+        settings: Gives `fake_label` and `corpus`.
+
+    Returns:
+        A row for each video, with the list's own columns.
+
+    Raises:
+        AvshardsError: The list is empty, a cell cannot be understood or two rows disagree. The message names the row.
+    """
     sheet = read_table(file, required=["path"], aliases=_ALIASES)
     if not len(sheet):
         raise AvshardsError(f"{file} lists no videos: it has a header and no rows.")
-    notes: list[str] = []
-    folder = file.parent.uri.rstrip("/") + "/"
+    listed = _read_rows(sheet, file.parent, settings)
 
-    def relative(cell: str) -> str:
-        return parse_path(cell).removeprefix(folder)
+    own_names = [name for name in sheet.columns if name not in _KNOWN_COLUMNS]
+    # Duplicates differ in pandas' row numbers, so only the columns with a header have to agree.
+    with_header = [name for name in own_names if not _UNNAMED_COLUMN.fullmatch(name)]
+    chosen = deduplicate_sheet(listed.rows, sheet, with_header)
+    rows = [listed.rows[index] for index in chosen.kept]
+    own_columns = {own_column_name(name, own_names): _own_column(sheet, name).take(chosen.kept) for name in own_names}
 
-    columns = {
-        "path": sheet.parsed("path", relative),
-        "label": sheet.parsed("label", functools.partial(parse_label, fake_label=settings.fake_label)),
-        "video_fake": sheet.parsed("video_fake", parse_flag),
-        "audio_fake": sheet.parsed("audio_fake", parse_flag),
-        "donor_unnamed": sheet.parsed("donor_unnamed", parse_flag),
-        "official_split": sheet.parsed("split", parse_split),
-        "original": sheet.parsed("original", lambda cell: parse_text(cell) and relative(cell)),
-        **{name: sheet.parsed(name, _lower_text) for name in ("method", "race", "gender")},
-    }
-    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-    for index, (row, people) in enumerate(zip(rows, _people(sheet, settings.corpus, notes), strict=True)):
-        row |= people | _labels(row, sheet, index)
-    _keep_detours_through_links(rows, sheet, file.parent)
-    _add_methods(rows, sheet, notes)
-    _link_originals(rows, sheet, notes)
-
-    own = [name for name in sheet.columns if name not in COLUMNS]
-    # A column without a name holds pandas' row numbers.
-    named = [name for name in own if not re.fullmatch(r"(column|unnamed:)_\d+", name)]
-    absent = [name for name in ("label", "identity", "donors", "method", "split") if name not in sheet.columns]
-    if named and absent:
-        notes.append(
-            f"The list has no {', '.join(absent)}. Its other columns are kept, but not read: {examples(named)}."
-        )
-    kept = first_mentions(rows, sheet, notes, named)
-    return Description([rows[index] for index in kept], notes, _own_columns(sheet, own, kept, notes))
-
-
-def _keep_detours_through_links(rows: list[Row], sheet: Sheet, folder: Location) -> None:
-    """Put back each `link/..` that leads elsewhere than its tidied path does. The key stays that of the tidied one."""
-    owners: dict[str, str] = {}  # for each tidied path, the path that has its key
-    detours = []
-    for row, cell in zip(rows, sheet.column("path"), strict=True):
-        written = cell.replace("\\", "/")
-        is_local = posixpath.isabs(written) or not (folder.is_s3 or written.startswith(S3))
-        if is_local and "/../" in written and _real(folder, written) != _real(folder, row["path"]):
-            detours.append((row, written))
-        else:
-            owners[row["path"]] = row["path"]
-    for row, written in detours:
-        if owners.setdefault(row["path"], written) == written:
-            row["name"] = row["path"]
-        row["path"] = written
-
-
-def _real(folder: Location, path: str) -> str:
-    return os.path.realpath(posixpath.join(folder.path, path))
-
-
-def _lower_text(cell: str) -> str | None:
-    return (parse_text(cell) or "").lower() or None
-
-
-def _labels(row: Row, sheet: Sheet, index: int) -> Row:
-    """The label and the two flags, each completed from the others."""
-    label, video, audio = row["label"], row["video_fake"], row["audio_fake"]
-    implied = "fake" if video or audio else "real" if video is False and audio is False else None
-    if label and implied and label != implied:
-        raise sheet.error(index, f"label is {label}, but video_fake and audio_fake say that it is {implied}.")
-    label = label or implied
-    if label == "real":
-        video = audio = False
-    elif label == "fake":
-        video, audio = True if audio is False else video, True if video is False else audio
-    return {"label": label, "video_fake": video, "audio_fake": audio}
-
-
-def _people(sheet: Sheet, corpus: str | None, notes: list[str]) -> list[Row]:
-    on_screen = sheet.parsed("identity", parse_text)
-    known = {_folded(name) for name in set(on_screen) if name}
-    donors = sheet.parsed("donors", lambda cell: _donors(cell, known))
-    # Two spellings of one name would put that person in two splits.
-    counts = Counter(filter(None, on_screen))
-    names = sorted({*counts, *(name for names in donors for name in names)}, key=lambda name: (-counts[name], name))
-    usual: dict[str, str] = {}
-    spelling = {name: usual.setdefault(_folded(name), name) for name in names}
-    if others := [name for name in names if spelling[name] != name]:
-        notes.append(f"Identities that differ only in letter case were taken as one person: {examples(others)}.")
-    if corpus:
-        spelling = {name: chosen if ":" in chosen else person(corpus, chosen) for name, chosen in spelling.items()}
-    return [
-        showing(name and spelling[name], [spelling[donor] for donor in lent])
-        for name, lent in zip(on_screen, donors, strict=True)
-    ]
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
-
-
-def _donors(cell: str, known: Collection[str]) -> list[str]:
-    """Names between `;`, `|` or `,`, or between spaces where that gives a person of the list."""
-    names = []
-    for part in re.split(r"[;|]", cell):
-        for piece in [part] if _folded(part.strip()) in known else part.split(","):
-            piece = piece.strip(" []'\"")
-            words = [word.strip("'\"") for word in piece.split()]
-            several = _folded(piece) not in known and any(_folded(word) in known for word in words)
-            names += words if several else [piece]
-    return [name for name in map(parse_text, names) if name]
-
-
-def _add_methods(rows: list[Row], sheet: Sheet, notes: list[str]) -> None:
-    if on_reals := {row["method"] for row in rows if row["label"] == "real"} - {None, "real", "original"}:
-        notes.append(f"A real video has no method, so these were ignored on real rows: {examples(on_reals)}.")
-    for row in rows:
-        if row["label"] == "real" or row["method"] == "real":
-            row["method"] = None
-    families = FAMILIES | _given_families(rows, sheet, notes)
-    methods = {row["method"] for row in rows} - {None}
-    described = {}
-    for method in methods:
-        parts = [part.strip() for part in re.split(r"[+-]", method)]
-        if not all(part in methods or part in FAMILIES for part in parts):
-            parts = (
-                [part.strip() for part in method.split("+")] if re.fullmatch(r"[^+]+(\+[^+]+)+", method) else [method]
-            )
-        named = [families[name] for name in [*parts, method] if name in families]
-        of_parts = dict.fromkeys(part.strip() for name in named for part in re.split(r"[+;|]", name))
-        described[method] = made_by(method, techniques=parts) | {"families": list(of_parts) or None}
-    for row in rows:
-        row |= described.get(row["method"], {})
-
-
-def _given_families(rows: list[Row], sheet: Sheet, notes: list[str]) -> dict[str, str]:
-    """Each method's family. A fake with a family and no method takes the family for its method."""
-    given, first, stand_ins = sheet.parsed("family", _lower_text), dict[str, int](), set()
-    families = {}
-    for index, (row, family) in enumerate(zip(rows, given, strict=True)):
-        if family and row["label"] == "fake" and not row["method"]:
-            row["method"] = family
-            stand_ins.add(family)
-        if family and (method := row["method"]):
-            families[method], earlier = family, first.setdefault(method, index)
-            if given[earlier] != family:
-                other = f"{given[earlier]!r} in row {sheet.row_numbers[earlier]}"
-                raise sheet.error(index, f"the family of {method!r} is {family!r}, but {other}; a method has one.")
-    if stand_ins:
-        notes.append(f"Fakes without a method have their family in its place: {examples(stand_ins)}.")
-    return families
-
-
-def _link_originals(rows: list[Row], sheet: Sheet, notes: list[str]) -> None:
-    """Spell each original as its own row does, since a fake is kept with it by that path alone."""
-    paths = list(dict.fromkeys(row["path"] for row in rows))
-    unlisted = {row["original"] for row in rows}.difference(paths, [None])
-    if not unlisted:
-        return
-    matcher = PathMatcher(paths)
-    fits = {original: [paths[number] for number in matcher.possible_rows(original)] for original in unlisted}
-    fakes = {row["path"] for row in rows if row["label"] == "fake" or row["original"]}
-    for index, row in enumerate(rows):
-        # A fake often has its original's name, in another folder.
-        found = [path for path in fits.get(row["original"], ()) if path not in fakes]
-        if len(found) > 1:
-            choices = f"could be any of {examples(found)}"
-            raise sheet.error(index, f"original is {row['original']!r}, which {choices}; give it with its folders.")
-        row["original"] = found[0] if found else row["original"]
-    if absent := unlisted.intersection(row["original"] for row in rows):
-        notes.append(f"{len(absent):,} originals have no row of their own: {examples(absent)}.")
-
-
-def _own_columns(sheet: Sheet, names: list[str], kept: list[int], notes: list[str]) -> dict[str, pa.Array]:
-    columns = {}
-    for name in names:
-        texts = pa.array([cell or None for cell in sheet.columns[name]], pa.string())
-        stored_name = own_column_name(name, names)
-        columns[stored_name] = (texts if sheet.typed is None else sheet.typed[name].combine_chunks()).take(kept)
-    if renamed := columns.keys() - names:
+    notes = listed.notes + _unread_column_notes(sheet, with_header) + duplicate_row_notes(sheet, chosen.duplicates)
+    renamed = own_columns.keys() - own_names
+    if renamed:
         notes.append(f"Columns whose names the manifest uses itself are kept as {examples(renamed)}.")
-    return columns
+    return Description(rows, notes, own_columns)
+
+
+def _read_rows(sheet: Sheet, folder: Location, settings: ScanSettings) -> Description:
+    """One row for each of the sheet's, from the known columns."""
+    videos = read_paths(sheet, folder)
+    labels = _read_labels(sheet, settings.fake_label)
+    has_unnamed_donor = sheet.parsed("donor_unnamed", parse_flag)
+    splits = sheet.parsed("split", parse_split)
+    races = sheet.parsed("race", parse_lower_text)
+    genders = sheet.parsed("gender", parse_lower_text)
+    people = read_people(sheet, settings.corpus)
+    methods = read_methods(sheet, labels.label)
+    originals = read_originals(sheet, folder, videos.paths, labels.label)
+
+    rows = []
+    for index, path in enumerate(videos.paths):
+        method = methods.names[index]
+        row: MetadataRow = {
+            "path": path,
+            "label": labels.label[index],
+            "video_fake": labels.video_fake[index],
+            "audio_fake": labels.audio_fake[index],
+            "donor_unnamed": has_unnamed_donor[index],
+            "official_split": splits[index],
+            "original": originals.paths[index],
+            "method": method,
+            "race": races[index],
+            "gender": genders[index],
+        }
+        row |= people.rows[index]
+        if index in videos.name_by_row:
+            row["name"] = videos.name_by_row[index]
+        if method:
+            row |= methods.columns_by_name[method]
+        rows.append(row)
+    return Description(rows, people.notes + methods.notes + originals.notes)
+
+
+def _read_labels(sheet: Sheet, fake_label: int | None) -> _Labels:
+    given_labels = sheet.parsed("label", functools.partial(parse_label, fake_label=fake_label))
+    video_flags = sheet.parsed("video_fake", parse_flag)
+    audio_flags = sheet.parsed("audio_fake", parse_flag)
+
+    completed = _Labels(label=[], video_fake=[], audio_fake=[])
+    for index, (given, video_fake, audio_fake) in enumerate(zip(given_labels, video_flags, audio_flags, strict=True)):
+        implied = _implied_label(video_fake, audio_fake)
+        if given and implied and given != implied:
+            raise sheet.error(index, f"label is {given}, but video_fake and audio_fake say that it is {implied}.")
+        label = given or implied
+        if label == Label.REAL:
+            video_fake = False
+            audio_fake = False
+        elif label == Label.FAKE:
+            # Where one part of a fake is real, the other must be the fake one.
+            if audio_fake is False:
+                video_fake = True
+            elif video_fake is False:
+                audio_fake = True
+        completed.label.append(label)
+        completed.video_fake.append(video_fake)
+        completed.audio_fake.append(audio_fake)
+    return completed
+
+
+def _implied_label(video_fake: bool | None, audio_fake: bool | None) -> Label | None:
+    if video_fake or audio_fake:
+        return Label.FAKE
+    if video_fake is False and audio_fake is False:
+        return Label.REAL
+    return None
+
+
+def _own_column(sheet: Sheet, name: str) -> pa.Array:
+    """One of the list's own columns: with its own type from Parquet, and as text from CSV."""
+    if sheet.typed is not None:
+        return sheet.typed[name].combine_chunks()
+    return pa.array([cell or None for cell in sheet.columns[name]], pa.string())
+
+
+def _unread_column_notes(sheet: Sheet, unread: list[str]) -> list[str]:
+    absent = [name for name in _IMPORTANT_COLUMNS if name not in sheet.columns]
+    if not (absent and unread):
+        return []
+    return [f"The list has no {', '.join(absent)}. Its other columns are kept, but not read: {examples(unread)}."]

@@ -16,8 +16,10 @@ from ...core.settings import Given, differences, settings_from
 from ...core.storage import Location, Place
 from ...core.torch_addons import check_addon
 from ...manifests.datasets.settings import ScanSettings
+from ...manifests.merging import merge_notes, merge_scan, without_moved
 from ...manifests.results import as_pending, overlay, with_results
-from ...manifests.scanning import Scan, merge_notes, merge_scan, scan_for_cache, without_moved
+from ...manifests.scanning import scan_for_cache
+from ...manifests.sources import Scan
 from ...manifests.splits.assign import extend_split
 from ...manifests.store import CACHE_FILE, CacheRecord, cache_lock, read_record, write_record
 from ..cluster.connection import ray_session

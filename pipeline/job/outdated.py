@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from ...core.text import counted, examples
 from ...manifests.processing_versions import count_versions, describe_mixture
-from ...manifests.scanning import Scan
+from ...manifests.sources import Scan
 from ..processing_version import PROCESSING_VERSION
 from ..shards.records import Row
 

@@ -10,8 +10,8 @@ from ...core.digests import content_hash
 from ...core.storage import Location, with_retries
 from ...core.text import counted
 from ...manifests.results import as_lost, with_results
-from ...manifests.scanning import Scan
 from ...manifests.schema import STORED, manifest_from_rows
+from ...manifests.sources import Scan
 from ...manifests.store import MANIFEST_FILE, read_manifest, read_record
 from ..shards.contents import intact, samples_in
 from ..shards.records import Row, body_end, shard_number, shard_sizes, stale_shards

@@ -8,9 +8,10 @@ import pyarrow.compute as pc
 from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...core.text import counted, examples
+from ...manifests.merging import changed_videos
 from ...manifests.results import RESULT_COLUMNS, as_pending, with_results
-from ...manifests.scanning import Scan, changed_videos
 from ...manifests.schema import ASSIGNED
+from ...manifests.sources import Scan
 from ..shards.records import Row
 from ..shards.shard import SHARDS_FOLDER
 from .discarding import SET_ASIDE_FOLDER

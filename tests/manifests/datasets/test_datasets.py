@@ -20,6 +20,8 @@ DEEPSPEAK = {
     "annotations-real.csv": "video-file,identity\n12-5.mp4,12\n13-1.mp4,13\n",
     "annotations-split-def.csv": "identity,split\n12.0,test\n",
 }
+DFDC_REAL = {"label": "REAL", "split": "train"}
+LAVDF_REAL = {"modify_video": False, "modify_audio": False, "fake_periods": []}
 
 
 @pytest.fixture
@@ -31,6 +33,10 @@ def release(tmp_path):
         return scan_source(tmp_path, ScanSettings(**settings))
 
     return scan_files
+
+
+def fakeavceleb_real(name):
+    return f"\nid00001,-,-,real,A,RealVideo-RealAudio,African,men,{name},x"
 
 
 def cells(scan, *columns):
@@ -177,12 +183,29 @@ def test_avdeepfake1m_shares_its_people_with_fakeavceleb(release):
             "entry 1: its faked spans",
         ),
         ({"a/meta_data.csv": FAKEAVCELEB} | DEEPSPEAK, "several datasets \\(fakeavceleb, deepspeak\\)"),
+        ({"splits/val.json": [["634", "660"], ["001"]]}, "entry 2: it must be a pair of numbers"),
+        ({"metadata.json": {"a.mp4": DFDC_REAL, "./a.mp4": DFDC_REAL | {"label": "FAKE"}}}, "two different entries"),
         ({"part0.zip": ""}, "Unpack its archives"),
     ],
 )
 def test_damaged_metadata_is_named(release, files, message):
     with pytest.raises(AvshardsError, match=message):
         release(files)
+
+
+@pytest.mark.parametrize(
+    ("file", "content_with"),
+    [
+        ("meta_data.csv", lambda names: FAKEAVCELEB.split("\n")[0] + "".join(map(fakeavceleb_real, names))),
+        ("annotations-real.csv", lambda names: "video-file,identity\n" + "".join(f"{name},12\n" for name in names)),
+        ("metadata.json", lambda names: dict.fromkeys(names, DFDC_REAL)),
+        ("metadata.min.json", lambda names: [LAVDF_REAL | {"file": name} for name in names]),
+    ],
+)
+def test_a_name_counts_once_however_its_accent_is_encoded(release, file, content_with):
+    scan = release({file: content_with(["\u00e9.mp4", "e\u0301.mp4"])})
+    assert [path.rpartition("/")[2] for path in scan.manifest["path"].to_pylist()] == ["\u00e9.mp4"]
+    assert "duplicate" in scan.notes[0]
 
 
 def test_the_dataset_setting_overrides_recognition(release):
