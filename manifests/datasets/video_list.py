@@ -14,7 +14,7 @@ import pyarrow as pa
 from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...core.tables import Sheet, read_table
-from ...core.text import examples
+from ...core.text import counted, examples
 from ..paths import PATH_ALIASES, parse_split
 from ..schema import Label, own_column_name
 from .description import Description, MetadataRow
@@ -22,6 +22,7 @@ from .duplicates import deduplicate_sheet, duplicate_row_notes
 from .list_methods import read_methods
 from .list_paths import read_originals, read_paths
 from .list_people import read_people
+from .list_remarks import find_remarks, without_rows
 from .settings import ScanSettings
 from .values import parse_flag, parse_label, parse_lower_text
 
@@ -77,9 +78,11 @@ def read(file: Location, settings: ScanSettings) -> Description:
     Raises:
         AvshardsError: The list is empty, a cell cannot be understood or two rows disagree. The message names the row.
     """
-    sheet = read_table(file, required=["path"], aliases=_ALIASES)
-    if not len(sheet):
+    whole_sheet = read_table(file, required=["path"], aliases=_ALIASES)
+    if not len(whole_sheet):
         raise AvshardsError(f"{file} lists no videos: it has a header and no rows.")
+    remarks = find_remarks(whole_sheet, file.parent)
+    sheet = without_rows(whole_sheet, remarks)
     listed = _read_rows(sheet, file.parent, settings)
 
     own_names = [name for name in sheet.columns if name not in _KNOWN_COLUMNS]
@@ -89,7 +92,12 @@ def read(file: Location, settings: ScanSettings) -> Description:
     rows = [listed.rows[index] for index in chosen.kept]
     own_columns = {own_column_name(name, own_names): _own_column(sheet, name).take(chosen.kept) for name in own_names}
 
-    notes = listed.notes + _unread_column_notes(sheet, with_header) + duplicate_row_notes(sheet, chosen.duplicates)
+    notes = [
+        *_remark_notes(whole_sheet, remarks),
+        *listed.notes,
+        *_unread_column_notes(sheet, with_header),
+        *duplicate_row_notes(sheet, chosen.duplicates),
+    ]
     renamed = own_columns.keys() - own_names
     if renamed:
         notes.append(f"Columns whose names the manifest uses itself are kept as {examples(renamed)}.")
@@ -171,6 +179,13 @@ def _own_column(sheet: Sheet, name: str) -> pa.Array:
     if sheet.typed is not None:
         return sheet.typed[name].combine_chunks()
     return pa.array([cell or None for cell in sheet.columns[name]], pa.string())
+
+
+def _remark_notes(sheet: Sheet, remarks: list[int]) -> list[str]:
+    if not remarks:
+        return []
+    texts = [sheet.columns["path"][index] for index in remarks]
+    return [f"Left out {counted(len(remarks), 'row')} with a remark in place of a video's path: {examples(texts)}."]
 
 
 def _unread_column_notes(sheet: Sheet, unread: list[str]) -> list[str]:

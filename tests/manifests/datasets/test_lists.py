@@ -41,6 +41,9 @@ SAVED_AS = {
     "other words for nothing": CLEAN.replace(",,,", ",N/A,-,"),
     "look-alike characters": CLEAN.replace("Ann Lee", "Ann\u00a0Lee\u200b").replace("José,wav", "Jose\u0301,wav"),
     "pandas' whole numbers": CLEAN.replace(",7,", ",7.0,"),
+    "a row of totals": CLEAN + "Total,4,,,,2,,\n",
+    "a Markdown fence": f"```csv\n{CLEAN}```\n",
+    "a footer": CLEAN + "\nExported on 4 May.\n",
     "a repeated row": CLEAN + BODY.splitlines()[1],
 }
 
@@ -83,6 +86,7 @@ def test_parquet_gives_the_same_manifest_and_keeps_its_own_types(read, tmp_path)
     [
         ("path,label\na.mp4,real\nb.mp4,1\n", r"row 3: label is '1'; .* --fake-label"),
         ("Title\n\npath,label\na.mp4,rael\n", r"row 4: label is 'rael'; it must be real, fake or empty"),
+        ("path,label\n# reals\na.mp4,real\nb.mp4,rael\n", r"row 4: label is 'rael'"),
         ("path,split\na.mp4,holdout\n", r"row 2: split is 'holdout'"),
         ("path,identity\na.mp4,#REF!\n", r"row 2: identity is '#REF!'; that is a spreadsheet's error"),
         ("path,label\na.mp4,real\n./a.mp4,fake\n", r"row 3: 'a.mp4' is also in row 2, with another label"),
@@ -110,6 +114,29 @@ def test_what_is_ambiguous_or_wrong_is_named_with_its_row(read, text, message):
 @pytest.mark.parametrize(("fake_label", "labels"), [(1, ["real", "fake"]), (0, ["fake", "real"])])
 def test_the_user_says_which_number_is_fake(read, fake_label, labels):
     assert read("path,label\na.mp4,0\nb.mp4,1.0\n", fake_label=fake_label).manifest["label"].to_pylist() == labels
+
+
+@pytest.mark.parametrize(
+    ("text", "paths"),
+    [
+        ("path\na.mp4\nb.mp4\nTotal\n", ["a.mp4", "b.mp4"]),
+        ("path\na.mp4\npresent\n", ["a.mp4", "present"]),
+        ("path\na.mp4\nb.rm\nclips/c\n", ["a.mp4", "b.rm", "clips/c"]),
+        ("path\na.mp4\nb\nc\n", ["a.mp4", "b", "c"]),
+        ("path,label\na.mp4,real\nb,fake\n", ["a.mp4", "b"]),
+    ],
+)
+def test_a_remark_is_told_from_a_video_without_an_extension(read, tmp_path, text, paths):
+    (tmp_path / "present").touch()
+    scan = read(text)
+    assert scan.manifest["path"].to_pylist() == paths
+    note = "Left out 1 row with a remark in place of a video's path: 'Total'."
+    assert scan.notes == ([note] if "Total" in text else [])
+
+
+def test_a_remark_in_parquet_takes_its_own_cells_with_it(tmp_path):
+    pq.write_table(pa.table({"path": ["Total", "a.mp4", "b.mp4"], "seconds": [5, 2, 3]}), tmp_path / "list.parquet")
+    assert scan_source(tmp_path / "list.parquet").manifest["seconds"].to_pylist() == [2, 3]
 
 
 def test_what_is_merged_or_renamed_is_reported(read):
