@@ -15,10 +15,7 @@ import pyarrow.compute as pc
 from ..core.arrays import equals, is_in, is_true
 from ..core.errors import AvshardsError
 from .rows import DescribedRow
-from .schema import SPLITS, USABLE_STATUSES, Split
-
-REAL = "real"
-FAKE = "fake"
+from .schema import SPLITS, USABLE_STATUSES, Label, Split
 
 ProtocolKind = Literal["standard", "method", "family", "established", "cross-dataset"]
 
@@ -81,10 +78,10 @@ def manipulations(manifest: pa.Table) -> list[str | None]:
 
 def manipulation_array(manifest: pa.Table) -> pa.ChunkedArray:
     """What `manipulations` gives, as an Arrow column. "fake" stands in for an unknown method."""
-    method = manifest["method"].fill_null(FAKE)
+    method = manifest["method"].fill_null(Label.FAKE)
     audio_label = pc.if_else(manifest["audio_fake"], " (fake audio)", " (real audio)").fill_null("")
     name_if_fake = pc.binary_join_element_wise(method, audio_label, "")
-    return pc.if_else(pc.equal(manifest["label"], REAL), REAL, name_if_fake)
+    return pc.if_else(pc.equal(manifest["label"], Label.REAL), Label.REAL, name_if_fake)
 
 
 def list_protocols(manifest: pa.Table) -> list[Protocol]:
@@ -155,8 +152,10 @@ def belongs(manifest: pa.Table, protocol: Protocol) -> np.ndarray:
     if not protocol.held_out:
         return np.ones(len(manifest), bool)
     names = manipulation_array(manifest)
-    is_for_training = is_in(manifest["split"], [Split.TRAIN, Split.VAL]) & is_in(names, [REAL, *protocol.trained_on])
-    is_for_testing = equals(manifest["split"], Split.TEST) & is_in(names, [REAL, *protocol.held_out])
+    is_for_training = is_in(manifest["split"], [Split.TRAIN, Split.VAL]) & is_in(
+        names, [Label.REAL, *protocol.trained_on]
+    )
+    is_for_testing = equals(manifest["split"], Split.TEST) & is_in(names, [Label.REAL, *protocol.held_out])
     return is_for_training | is_for_testing
 
 
@@ -170,7 +169,7 @@ def count_protocols(manifest: pa.Table) -> dict[Protocol, ProtocolCounts]:
     is_train = equals(groups["split"], Split.TRAIN)
     is_val = equals(groups["split"], Split.VAL)
     is_test = equals(groups["split"], Split.TEST)
-    is_fake = equals(groups["label"], FAKE)
+    is_fake = equals(groups["label"], Label.FAKE)
 
     counts = {}
     for protocol in list_protocols(manifest):
@@ -229,7 +228,7 @@ def _hold_out(kind: ProtocolKind, subject: str, held_out: list[_FakeKind], *, am
 
 def _fake_kinds(manifest: pa.Table) -> list[_FakeKind]:
     """The distinct kinds of fake whose method is known."""
-    is_known_fake = equals(manifest["label"], FAKE) & is_true(manifest["method"].is_valid())
+    is_known_fake = equals(manifest["label"], Label.FAKE) & is_true(manifest["method"].is_valid())
     columns = ["dataset", "label", "method", "audio_fake", "video_fake", "techniques", "families"]
     distinct = _distinct_rows(manifest.select(columns).filter(is_known_fake))
     names = manipulation_array(distinct).to_pylist()

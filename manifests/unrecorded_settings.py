@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from ..core.errors import AvshardsError
 from ..core.settings import Given, settings_from
 from .datasets.settings import ScanSettings
-from .protocols import FAKE, REAL
+from .schema import Label
 
 Reader = Callable[[ScanSettings], pa.Table]
 # The source's manifest under each `fake_label` with which it can be read.
@@ -81,11 +81,11 @@ def _keeps_labels(stored: pa.Table, listed: pa.Table) -> bool:
     pairs = stored.select(["key", "label"]).join(listed.select(["key", "label"]), "key", right_suffix="_now")
     pairs = pairs.drop_null()
     transitions = Counter(zip(pairs["label"].to_pylist(), pairs["label_now"].to_pylist(), strict=True))
-    turned_fake = transitions[REAL, FAKE]
-    turned_real = transitions[FAKE, REAL]
+    turned_fake = transitions[Label.REAL, Label.FAKE]
+    turned_real = transitions[Label.FAKE, Label.REAL]
     if turned_fake == 0 and turned_real == 0:
         return len(pairs) > 0
-    return transitions[REAL, REAL] > turned_fake and transitions[FAKE, FAKE] > turned_real
+    return transitions[Label.REAL, Label.REAL] > turned_fake and transitions[Label.FAKE, Label.FAKE] > turned_real
 
 
 def _corpus(stored: pa.Table, listed: pa.Table, given: Given[ScanSettings]) -> str | None:

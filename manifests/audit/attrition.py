@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from ...core.arrays import NONE, encode, equals, is_in
 from ...core.text import share
-from ..protocols import FAKE, REAL, manipulation_array
-from ..schema import USABLE_STATUSES, Split, Status
+from ..protocols import manipulation_array
+from ..schema import USABLE_STATUSES, Label, Split, Status
 from .auc_test import AucTest
 from .findings import ATTRITION_FALSE_ALARM_RATE, Finding, example_paths
 
@@ -136,6 +136,6 @@ def _groups(manifest: pa.Table) -> Iterator[_Group]:
         largest = np.argsort(-group_sizes, kind="stable")[:_MAX_GROUPS]
         for code in sorted(largest):
             name = names[code].as_py()
-            repeats_a_label = by == "manipulation" and name in (REAL, FAKE)
+            repeats_a_label = by == "manipulation" and name in (Label.REAL, Label.FAKE)
             if not repeats_a_label:
                 yield _Group(by, name, codes == code, is_known)

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from ...core.arrays import NONE, encode, equals
 from ...core.text import counted
-from ..protocols import FAKE, REAL, Protocol, belongs
-from ..schema import SPLITS
+from ..protocols import Protocol, belongs
+from ..schema import SPLITS, Label
 from ..splits.people_matrix import shown_in
 from .attrition import has_failed
 from .findings import MAX_EXAMPLES, Finding
@@ -29,8 +29,8 @@ class Balance:
 def find_balance(manifest: pa.Table, protocols: list[Protocol]) -> list[Balance]:
     """Count train, val and test under the standard protocol, and under each that can be trained with a hold-out."""
     is_usable = ~has_failed(manifest)
-    is_real = equals(manifest["label"], REAL)
-    is_fake = equals(manifest["label"], FAKE)
+    is_real = equals(manifest["label"], Label.REAL)
+    is_fake = equals(manifest["label"], Label.FAKE)
     is_in_split = {split: equals(manifest["split"], split) for split in SPLITS}
     person_codes, _ = encode(shown_in(manifest))
 

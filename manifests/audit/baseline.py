@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.arrays import NONE, equals, is_true
-from ..protocols import FAKE
-from ..schema import Split, Status
+from ..schema import Label, Split, Status
 from .auc_test import AucTest, dense_ranks
 from .features import FEATURE_SPECS, Feature
 from .findings import BASELINE_FALSE_ALARM_RATE, Finding
@@ -53,7 +52,7 @@ def fit_baseline(manifest: pa.Table, features: list[Feature], clusters: np.ndarr
     Returns:
         The score, or None unless train and test each hold processed videos of both labels.
     """
-    is_fake = equals(manifest["label"], FAKE)
+    is_fake = equals(manifest["label"], Label.FAKE)
     is_scorable = equals(manifest["status"], Status.OK) & is_true(manifest["label"].is_valid())
     train_rows = np.flatnonzero(is_scorable & equals(manifest["split"], Split.TRAIN))
     test_rows = np.flatnonzero(is_scorable & equals(manifest["split"], Split.TEST))

@@ -13,8 +13,8 @@ import pyarrow as pa
 from ...core.arrays import equals, is_true
 from ...core.storage import Location, Place
 from ...core.text import share
-from ..protocols import REAL, manipulation_array
-from ..schema import SPLITS, Status
+from ..protocols import manipulation_array
+from ..schema import SPLITS, Label, Status
 from ..store import read_manifest
 from .attrition import has_failed
 from .balance import Balance
@@ -97,9 +97,9 @@ def _load_template() -> jinja2.Template:
 def _names_to_chart(manipulations: pa.ChunkedArray) -> list[str]:
     """The reals, and then the commonest manipulations by name."""
     count_of = {entry["values"]: entry["counts"] for entry in manipulations.value_counts().to_pylist()}
-    by_priority = sorted(count_of, key=lambda name: (name != REAL, -count_of[name]))
+    by_priority = sorted(count_of, key=lambda name: (name != Label.REAL, -count_of[name]))
     charted = by_priority[: 1 + MAX_MANIPULATIONS]
-    return sorted(charted, key=lambda name: (name != REAL, name))
+    return sorted(charted, key=lambda name: (name != Label.REAL, name))
 
 
 def _silence_histograms(manifest: pa.Table, manipulations: pa.ChunkedArray) -> _Histograms | None:

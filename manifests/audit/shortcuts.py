@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.arrays import NONE, encode, equals
-from ..protocols import FAKE, REAL, manipulation_array
+from ..protocols import manipulation_array
+from ..schema import Label
 from .auc_test import CHANCE_AUC
 from .features import FEATURE_SPECS, NO_SOUND_ADVICE, Feature
 from .findings import SHORTCUT_FALSE_ALARM_RATE, Finding, example_paths
@@ -98,13 +99,13 @@ def find_shortcuts(manifest: pa.Table, features: list[Feature], clusters: np.nda
 
 
 def _count_manipulations(manifest: pa.Table) -> int:
-    is_fake = equals(manifest["label"], FAKE)
+    is_fake = equals(manifest["label"], Label.FAKE)
     return len(manipulation_array(manifest).filter(is_fake).unique())
 
 
 def _fake_sets(manifest: pa.Table) -> Iterator[_FakeSet]:
     """All fakes together, and then those of each manipulation, the commonest first."""
-    is_fake = equals(manifest["label"], FAKE)
+    is_fake = equals(manifest["label"], Label.FAKE)
     yield _FakeSet(ALL_FAKES, None, is_fake)
 
     codes, names = encode(manipulation_array(manifest), sort=True)
@@ -115,11 +116,11 @@ def _fake_sets(manifest: pa.Table) -> Iterator[_FakeSet]:
         return  # a single manipulation without a name would only repeat "all fakes"
     for index in np.argsort(-counts, kind="stable")[:MAX_MANIPULATIONS]:
         code = fake_codes[index]
-        yield _FakeSet(names[code].as_py(), methods[index] or FAKE, codes == code)
+        yield _FakeSet(names[code].as_py(), methods[index] or Label.FAKE.value, codes == code)
 
 
 def _try_rules(manifest: pa.Table, features: list[Feature], clusters: np.ndarray) -> Iterator[_Tried]:
-    is_real = equals(manifest["label"], REAL)
+    is_real = equals(manifest["label"], Label.REAL)
     levels_to_try = {feature.column: feature.levels_to_try_alone() for feature in features}
     for fakes in _fake_sets(manifest):
         is_compared = is_real | fakes.is_member

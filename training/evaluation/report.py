@@ -14,7 +14,7 @@ from ...core.errors import AvshardsError
 from ...core.partial_files import remove_partial_files
 from ...core.records import write_json
 from ...core.storage import Location, Place
-from ...manifests.protocols import FAKE
+from ...manifests.schema import Label
 from .candidates import Candidates, left_out_of_all
 from .files import CURVE_FILE, FILES, METRICS_FILE, SCORES_FILE, refuse_foreign_files
 from .groups import Group, groups_of
@@ -137,7 +137,7 @@ def judge(
     if unlabelled:
         notes.append(f"{unlabelled} scored videos have no label, and are in no figure.")
     labelled = scores.filter(pc.field("label").is_valid())
-    is_fake = equals(labelled["label"], FAKE)
+    is_fake = equals(labelled["label"], Label.FAKE)
     people, _ = encode(labelled["identity"], sort=True)
     all_predictions = _predictions_in(labelled)
 

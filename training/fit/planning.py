@@ -14,8 +14,8 @@ from ...core.digests import digest_of
 from ...core.errors import AvshardsError
 from ...core.storage import Location, Place
 from ...manifests.processing_versions import describe_mixture
-from ...manifests.protocols import REAL, manipulations, select
-from ...manifests.schema import Split, Status
+from ...manifests.protocols import manipulations, select
+from ...manifests.schema import Label, Split, Status
 from ...manifests.seen import Seen
 from ...manifests.splits.record import split_fingerprint, split_policy
 from ...pipeline.shards.cache import Cache, open_cache
@@ -170,8 +170,8 @@ def _refuse_single_label(rows: pa.Table, protocol: str) -> None:
 
 def _classes_in(rows: pa.Table) -> list[str]:
     """The real class, and then each manipulation among `rows`."""
-    fake_classes = {name for name in manipulations(rows) if name and name != REAL}
-    return [REAL, *sorted(fake_classes)]
+    fake_classes = {name for name in manipulations(rows) if name and name != Label.REAL}
+    return [Label.REAL.value, *sorted(fake_classes)]
 
 
 def _longest_side_px(manifest: pa.Table) -> int:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ...manifests.protocols import REAL
+from ...manifests.schema import Label
 from ..evaluation.files import SCORES_FILE
 from .trials import Scoring, Trial
 
@@ -44,7 +44,7 @@ class _Palette:
     """Gives each manipulation the same colour in every panel."""
 
     def __init__(self) -> None:
-        self.colours = {REAL: "black"}
+        self.colours = {Label.REAL.value: "black"}
 
     def colour_of(self, manipulation: str) -> str:
         if manipulation not in self.colours:
