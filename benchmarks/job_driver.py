@@ -13,8 +13,10 @@ import psutil
 import pyarrow.parquet as pq
 
 from avshards.cli.terminal import print_table
-from avshards.pipeline import preprocess
+from avshards.core.storage import Location
 from avshards.pipeline.cluster.connection import ray_session
+from avshards.pipeline.job.build import run_build
+from avshards.pipeline.job.planning import BuildRequest
 
 from .job_sources import write_list
 from .results import save
@@ -44,7 +46,7 @@ def main() -> None:
         ended = threading.Event()
         threading.Thread(target=watch, args=(cache, samples, ended), daemon=True).start()
         started = time.process_time()
-        summary = preprocess(listed, cache, process=do_nothing)
+        summary = run_build(BuildRequest(source=listed, cache=Location.of(cache)), process=do_nothing)
         driver_s = time.process_time() - started
         ended.set()
     assert summary.count("ok") == tasks

@@ -11,19 +11,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from ...core.errors import AvshardsError
-from .embedded import embedded_ray, has_stopped
+from .embedded import embedded_ray
 from .endings import interruptions_held
-from .privacy import private_environment, private_head, replaced, restore_home, using_internals, variables
-
-__all__ = [
-    "cluster_address",
-    "has_stopped",
-    "private_environment",
-    "private_head",
-    "ray_session",
-    "restore_home",
-    "will_join_cluster",
-]
+from .overrides import environment_variables, replaced_attribute
+from .privacy import using_internals
 
 # How Ray's paragraphs about a lost worker or node begin. It prints them whatever `log_to_driver` says, and the job
 # accounts for each loss itself.
@@ -42,60 +33,84 @@ _IMPORT_DEFAULTS = {
 }
 # Ray's complaint about a mismatch holds this twice: for the cluster, then for this process.
 _VERSIONS = re.compile(r"Ray: (\S+)\s+Python: (\S+)")
+# Ray sets this for a process that `ray job submit` has started.
+_SUBMITTED_JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 @contextmanager
 def ray_session(address: str | None = None, *, workers: int | None = None) -> Iterator[None]:
-    """Join the cluster at `address`, or start Ray here with `workers` cores. A session that is open already is used."""
+    """Have a Ray for the length of a block. A session that is open already is used, and left open.
+
+    Args:
+        address: The cluster to join, as HOST:PORT or `auto`. Without it, a private Ray starts on this machine.
+        workers: The cores of a Ray that starts here; by default as many as the machine has room for.
+
+    Raises:
+        AvshardsError: The cluster cannot be joined, or the installed Ray cannot be kept private.
+    """
+    if _is_connected():
+        yield
+        return
+
+    address = cluster_address(address)
+    _import_ray()
+    session = _joined(address) if address else embedded_ray(workers)
     with ExitStack() as stack:
-        if not _connected():
-            address = cluster_address(address)
-            _import_ray()
-            with _keeping_sigterm_handler(), warnings.catch_warnings():
-                # Older Rays announce changes to come, about which a user of avshards can do nothing.
-                warnings.filterwarnings("ignore", category=FutureWarning, module=r"ray\.")
-                stack.enter_context(_joined(address) if address else embedded_ray(workers))
+        # These two apply only while the session opens.
+        with _keeping_sigterm_handler(), warnings.catch_warnings():
+            # Older Rays announce changes to come, about which a user of avshards can do nothing.
+            warnings.filterwarnings("ignore", category=FutureWarning, module=r"ray\.")
+            stack.enter_context(session)
         yield
 
 
 def cluster_address(asked: str | None) -> str | None:
     """The cluster to join, or None where Ray is to start here. What `ray job submit` started stays on that cluster."""
-    return asked or ("auto" if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None)
+    if asked:
+        return asked
+    if _SUBMITTED_JOB_VARIABLE in os.environ:
+        return "auto"
+    return None
 
 
 def will_join_cluster(asked: str | None) -> bool:
     """Whether `ray_session` would connect this process to a cluster."""
-    return bool(cluster_address(asked)) and not _connected()
+    return cluster_address(asked) is not None and not _is_connected()
 
 
 @contextmanager
 def _keeping_sigterm_handler() -> Iterator[None]:
-    """Keep a starting Ray from installing its own, which exits at once and leaves no time to save work."""
+    """Keep a starting Ray from handling SIGTERM. Its handler exits at once, and leaves no time to save work."""
     if threading.current_thread() is not threading.main_thread():  # only that one has handlers
         yield
         return
     with ExitStack() as stack:
         # Its native code installs one too, where the caller has imported Ray without our defaults.
-        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        our_handler = signal.getsignal(signal.SIGTERM)
+        stack.callback(signal.signal, signal.SIGTERM, our_handler)
         with using_internals():
             from ray._private import utils
 
-            stack.enter_context(replaced(utils, "set_sigterm_handler", lambda handler: None))
+            stack.enter_context(replaced_attribute(utils, "set_sigterm_handler", lambda handler: None))
         yield
 
 
-def _connected() -> bool:
+def _is_connected() -> bool:
+    """Whether this process has a Ray session. Asking does not import Ray."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 def _import_ray() -> None:
+    """Import Ray under our defaults, which then leave the environment again."""
     unset = {name: value for name, value in _IMPORT_DEFAULTS.items() if name not in os.environ}
-    with variables(**unset), interruptions_held():  # native modules do not survive an import that is cut short
+    # Native modules do not survive an import that is cut short.
+    with environment_variables(**unset), interruptions_held():
         import ray  # noqa: F401
 
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
+    """Be a driver of the cluster at `address`, and leave the cluster running afterwards."""
     if "://" in address:
         raise AvshardsError(
             "address must be HOST:PORT or auto, given on a node of the cluster; from elsewhere, use `ray job submit`."
@@ -121,4 +136,5 @@ def _why_not_joined(error: BaseException) -> str:
                 f"{our_python}. Run it where both are the same as the cluster's, to the last digit."
             )
         case _:
-            return str(error).strip().partition("\n")[0]
+            first_line, _, _ = str(error).strip().partition("\n")
+            return first_line

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from .endings import interruptions_held
-from .privacy import private_environment, private_head, replaced, require_loopback, using_internals, variables
+from .overrides import environment_variables, replaced_attribute
+from .privacy import private_environment, private_head, require_loopback, using_internals
+from .sizing import default_workers
 
-# A worker's peak on full-HD video is 1.1 GB.
-WORKER_MEMORY_BYTES = 1_200_000_000
-_LEAN = {
+# These keep Ray's processes from using more of the machine than a build needs.
+_LEAN_VARIABLES = {
+    # There is a worker for each core, so each has one thread.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
@@ -26,25 +28,29 @@ _LEAN = {
     "AUTOSCALER_METRIC_PORT": "0",
     "DASHBOARD_METRIC_PORT": "0",
 }
+# Ray cannot go on without its scheduler or its store of the cluster's state.
+_VITAL_PROCESSES = ("raylet", "gcs_server")
+# The file descriptors of standard output and standard error.
+_OUTPUT_DESCRIPTORS = (1, 2)
 
 
 @contextmanager
 def embedded_ray(workers: int | None) -> Iterator[None]:
     """Run a private Ray with `workers` cores, or as many as fit, and end all its processes afterwards."""
-    with variables(**_LEAN), private_environment() as scratch, ExitStack() as stack:
+    with environment_variables(**_LEAN_VARIABLES), private_environment() as scratch, ExitStack() as stack:
         import ray
 
         from .processes import kill, listening_hosts, ray_processes, sweeper_of
 
-        # These run last to first, each even if a second Ctrl-C cuts the one before it short.
-        stop_looking = stack.enter_context(sweeper_of(scratch))
+        # The next three clean up from last to first, each even if a second Ctrl-C cuts the one before it short.
+        sweeper = stack.enter_context(sweeper_of(scratch))
         # Ray forgets the processes of a start that was interrupted, and they must not outlive their launcher file.
         stack.callback(lambda: kill(ray_processes(scratch)))
         stack.callback(ray.shutdown)
 
         with interruptions_held():  # a driver that is left half connected crashes when Python exits
-            _start(scratch, workers or _default_workers())
-        stop_looking()
+            _start(scratch, workers or default_workers())
+        sweeper.stop_looking()
         # What Ray's native servers bind cannot be asked beforehand.
         for host in listening_hosts(ray_processes(scratch)):
             require_loopback(host)
@@ -55,7 +61,9 @@ def has_stopped() -> bool:
     """Whether the Ray that started here has died. Once Ray notices that, it ends this process without a word."""
     with using_internals():
         node = sys.modules["ray"]._private.worker._global_node
-        return bool(node) and any(kind in ("raylet", "gcs_server") for kind, _ in node.dead_processes())
+        if node is None:
+            return False
+        return any(kind in _VITAL_PROCESSES for kind, _ in node.dead_processes())
 
 
 def _start(scratch: Path, workers: int) -> None:
@@ -75,10 +83,10 @@ def _start(scratch: Path, workers: int) -> None:
 
 
 class _ShelteredProcess(subprocess.Popen[bytes]):
-    """A process of Ray's that SIGTERM does not reach, nor its descendants.
+    """A process of Ray's that is deaf to SIGTERM, as are its descendants.
 
-    A scheduler sends it to every process of a job. Ray's hold the finished samples, and must last until the driver has
-    had those written.
+    A scheduler sends that signal to every process of a job. Ray's processes hold the finished samples, and must last
+    until the driver has had those written.
     """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -90,7 +98,7 @@ class _ShelteredProcess(subprocess.Popen[bytes]):
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def terminate(self) -> None:
-        """How `ray.shutdown` ends it."""
+        """Kill it and its descendants. `ray.shutdown` calls this, and the usual SIGTERM would do nothing."""
         from .processes import family_of, kill
 
         if self.poll() is None:
@@ -99,11 +107,12 @@ class _ShelteredProcess(subprocess.Popen[bytes]):
 
 @contextmanager
 def _sheltered_processes() -> Iterator[None]:
+    """Make Ray start each of its processes as a `_ShelteredProcess`, within this block."""
     with ExitStack() as stack:
         with using_internals():
             from ray._private import services
 
-            stack.enter_context(replaced(services, "ConsolePopen", _ShelteredProcess))
+            stack.enter_context(replaced_attribute(services, "ConsolePopen", _ShelteredProcess))
         yield
 
 
@@ -111,21 +120,9 @@ def _sheltered_processes() -> Iterator[None]:
 def _output_to(log: Path) -> Iterator[None]:
     """Send to `log` whatever the processes that start within this block print, for as long as they live."""
     with ExitStack() as stack, log.open("wb") as file:
-        for stream in (1, 2):
-            saved = os.dup(stream)
+        for descriptor in _OUTPUT_DESCRIPTORS:
+            saved = os.dup(descriptor)
             stack.callback(os.close, saved)
-            stack.callback(os.dup2, saved, stream)
-            os.dup2(file.fileno(), stream)
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(file.fileno(), descriptor)
         yield
-
-
-def _default_workers() -> int:
-    """The cores that this process may use, as far as memory holds a worker for each."""
-    with using_internals():  # these two heed a container's limits
-        from ray._common.utils import get_system_memory
-        from ray._private.utils import get_num_cpus
-
-        cores = int(get_num_cpus(override_docker_cpu_warning=True))
-        held_by_memory = get_system_memory() // WORKER_MEMORY_BYTES
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(allowed, cores, held_by_memory))

@@ -1,4 +1,9 @@
-"""Making a job's ending tell the truth, whether a signal asked for it or Ray brought it about."""
+"""Making a job's ending tell the truth, whether a signal asked for it or Ray brought it about.
+
+An interruption is Ctrl-C or SIGTERM. A command runs within `interruptible`, which turns either into KeyboardInterrupt.
+Code that must not be cut short runs within `interruptions_held`, which raises that only at its end. And `run_watched`
+keeps a process outside the job, to report an ending that the job had no chance to report itself.
+"""
 
 import math
 import multiprocessing
@@ -18,11 +23,13 @@ from typing import Any, TypeVar
 from ...core.errors import AvshardsError
 
 T = TypeVar("T")
+_Handler = Callable[[int, FrameType | None], Any]
 
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM)
 # How long an interruption may wait to be passed on: too short for a person to notice.
 _LOOK_EVERY_S = 0.1
-# For a driver that waits on a lost head in native code. Its last writes get less, and schedulers give a job 30 s.
+# An interrupted driver is killed after this long, since it may be stuck in native code, waiting for a lost head. It is
+# more than the driver allows its last writes, and less than the 30 s that schedulers give a job.
 _TIME_TO_END_S = 28
 
 # Set within `interruptible`, since a library may swallow the exception or raise another in its place.
@@ -40,9 +47,11 @@ def interruptible() -> Iterator[None]:
     def interrupt(number: int, frame: FrameType | None) -> None:
         is_repeat = _interrupted.is_set()
         _interrupted.set()
-        if number == signal.SIGINT or not is_repeat:
-            raise KeyboardInterrupt
+        if number == signal.SIGTERM and is_repeat:
+            return
+        raise KeyboardInterrupt
 
+    # A signal that is ignored stays so, as Ctrl-C is for a job that a shell has put in the background.
     heeded = [number for number in _INTERRUPTIONS if signal.getsignal(number) != signal.SIG_IGN]
     try:
         with _handling(heeded, interrupt):
@@ -59,9 +68,9 @@ def interruptible() -> Iterator[None]:
 def interruptions_held() -> Iterator[Callable[[], bool]]:
     """Put an interruption off until the block ends, and yield a function that tells whether one is waiting.
 
-    A second Ctrl-C is not put off.
+    At the end the signal goes to the handler that it would have reached. A second Ctrl-C is not put off.
     """
-    handlers = {number: handler for number in _INTERRUPTIONS if callable(handler := signal.getsignal(number))}
+    usual_handlers = _python_handlers()
     waiting: list[signal.Signals] = []
 
     def hold(number: int, frame: FrameType | None) -> None:
@@ -69,13 +78,18 @@ def interruptions_held() -> Iterator[Callable[[], bool]]:
             raise KeyboardInterrupt
         waiting.append(signal.Signals(number))
 
+    def is_interrupted() -> bool:
+        return len(waiting) > 0 or _interrupted.is_set()
+
     try:
-        with _handling(list(handlers), hold):
-            yield lambda: bool(waiting) or _interrupted.is_set()
+        with _handling(list(usual_handlers), hold):
+            yield is_interrupted
     finally:
         if waiting:
-            handlers[waiting[0]](waiting[0], None)
-    if _interrupted.is_set():
+            first_signal = waiting[0]
+            usual_handler = usual_handlers[first_signal]
+            usual_handler(first_signal, None)
+    if _interrupted.is_set():  # an earlier one, whose exception a library has swallowed
         raise KeyboardInterrupt
 
 
@@ -84,12 +98,15 @@ def run_watched(job: Callable[[], T]) -> T:
 
     When Ray loses its head or its node, its native code ends the driver with status 1, which no handler can prevent and
     which here means "finished". Only another process can say what has happened.
+
+    Raises:
+        AvshardsError: The child ended without a result.
     """
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     driver = context.Process(target=_drive, args=(job, sender))
     with receiver, interruptions_held() as is_interrupted:
-        with sender:
+        with sender:  # closed here, so that the pipe ends when the child does
             driver.start()
         try:
             outcome = _outcome_of(driver, receiver, is_interrupted)
@@ -101,11 +118,14 @@ def run_watched(job: Callable[[], T]) -> T:
         raise outcome
     if outcome is None:
         sys.stderr.write("\n")  # the dead driver has left the line of its progress bar open
-        cause = "Ray lost the cluster's head or this node"
-        if driver.exitcode and driver.exitcode < 0:
-            cause = f"The job was ended by {signal.Signals(-driver.exitcode).name}, perhaps for want of memory"
-        raise AvshardsError(f"{cause}. Finished shards are kept; run the same command again.")
+        raise AvshardsError(f"{_cause_of_death(driver)}. Finished shards are kept; run the same command again.")
     return outcome
+
+
+def _cause_of_death(driver: BaseProcess) -> str:
+    if driver.exitcode is not None and driver.exitcode < 0:  # minus the number of the signal that ended it
+        return f"The job was ended by {signal.Signals(-driver.exitcode).name}, perhaps for want of memory"
+    return "Ray lost the cluster's head or this node"
 
 
 def _outcome_of(driver: BaseProcess, receiver: Connection, is_interrupted: Callable[[], bool]) -> Any:
@@ -124,7 +144,7 @@ def _outcome_of(driver: BaseProcess, receiver: Connection, is_interrupted: Calla
 
 
 def _drive(job: Callable[[], Any], sender: Connection) -> None:
-    """The child of `run_watched`."""
+    """Run `job` as the child of `run_watched`, and send back its result or its exception."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         with interruptible():
@@ -138,16 +158,29 @@ def _drive(job: Callable[[], Any], sender: Connection) -> None:
 
 
 def _end_with_parent() -> None:
+    """Wait for the parent to end, and then kill this process, so that killing the command stops its job."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def _python_handlers() -> dict[signal.Signals, _Handler]:
+    """The handler of each interruption that has one, and is not ignored or left to the system."""
+    handlers: dict[signal.Signals, _Handler] = {}
+    for number in _INTERRUPTIONS:
+        handler = signal.getsignal(number)
+        if callable(handler):
+            handlers[number] = handler
+    return handlers
+
+
 @contextmanager
-def _handling(numbers: list[signal.Signals], handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+def _handling(numbers: list[signal.Signals], handler: _Handler) -> Iterator[None]:
+    """Give these signals to `handler` within the block."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # only that one has handlers
             for number in numbers:
-                stack.callback(signal.signal, number, signal.signal(number, handler))
+                previous_handler = signal.signal(number, handler)
+                stack.callback(signal.signal, number, previous_handler)
         yield

@@ -1,7 +1,10 @@
 """Keeping the Ray that starts here on loopback, behind a token, and from contacting anything.
 
-Ray has no public option for some of this. So each guard is tried before Ray starts, and a Ray that it does not hold
-is refused.
+Left to itself, a Ray head listens on every interface, reports usage statistics, and asks three clouds' metadata
+addresses where it runs. `private_environment` stops the first two, and `private_head` the third.
+
+Ray has no public option for some of this, and a later version may change what we rely on. So each guard is tried
+before Ray starts, and a Ray that gets past one is refused.
 """
 
 import importlib.resources
@@ -18,21 +21,27 @@ from typing import NoReturn
 
 from ...core.errors import AvshardsError
 from ...core.scratch import scratch_folder
+from .overrides import environment_variables, replaced_attribute
 
 # What a refusal tells the user to install: the version in constraints.txt.
 TESTED_RAY = "2.61.0"
 # A socket's path holds 103 bytes on macOS, and Ray adds about 65 to that of its folder.
-_LONGEST_SCRATCH = 24
-_PRIVATE = {
+_LONGEST_SCRATCH_PARENT_BYTES = 24
+# Too many to guess: 256 bits.
+_TOKEN_BYTES = 32
+_PRIVATE_VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: loopback only, on every system
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # without this, a head still sends one report
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder
     "RAY_AUTH_MODE": "token",
 }
+# A head that finds this file of Ray's cluster launcher reads its cloud from there, and asks nobody.
 _LAUNCHER_FILE = "~/ray_bootstrap_config.yaml"
+# The module that looks for that file, within Ray's package.
 _HEAD_SOURCE = "dashboard/modules/usage_stats/usage_stats_head.py"
-_REAL_HOME = "AVSHARDS_REAL_HOME"
+# Carries the user's home to the workers, which inherit the head's false one.
+_REAL_HOME_VARIABLE = "AVSHARDS_REAL_HOME"
 
 
 @contextmanager
@@ -51,11 +60,12 @@ def private_environment() -> Iterator[Path]:
 
             _reload_authentication()  # fails, if it is going to, before there is anything to undo
             stack.callback(_reload_authentication)
-            stack.enter_context(variables(**_PRIVATE, RAY_AUTH_TOKEN=secrets.token_hex(32)))
+            token = secrets.token_hex(_TOKEN_BYTES)
+            stack.enter_context(environment_variables(**_PRIVATE_VARIABLES, RAY_AUTH_TOKEN=token))
             _reload_authentication()
             # Ray reads these two from the environment only when it is imported.
-            stack.enter_context(replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
-            stack.enter_context(replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+            stack.enter_context(replaced_attribute(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            stack.enter_context(replaced_attribute(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
             _check_settings()
         yield scratch
 
@@ -66,8 +76,11 @@ def private_head(scratch: Path) -> Iterator[None]:
 
     A head asks three clouds' metadata addresses where it runs, unless its home holds a launcher file.
     """
-    real_home = {_REAL_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
-    with variables(HOME=str(scratch), **real_home):
+    real_home = {
+        _REAL_HOME_VARIABLE: str(Path.home()),
+        "PYTHONUSERBASE": site.getuserbase(),  # or Ray's processes would miss what `pip install --user` installed
+    }
+    with environment_variables(HOME=str(scratch), **real_home):
         launcher_file = Path(_LAUNCHER_FILE).expanduser()
         launcher_file.write_text("{}\n")
         with using_internals():
@@ -76,8 +89,9 @@ def private_head(scratch: Path) -> Iterator[None]:
 
 
 def restore_home() -> None:
-    """In a worker that was started under `private_head`: take up the user's home again, for `~/.aws`."""
-    if home := os.environ.get(_REAL_HOME):
+    """Give a worker that was started under `private_head` the user's home again. Any other process keeps its own."""
+    home = os.environ.get(_REAL_HOME_VARIABLE)
+    if home:
         os.environ["HOME"] = home
 
 
@@ -94,26 +108,16 @@ def using_internals() -> Iterator[None]:
     try:
         yield
     except (ImportError, AttributeError, TypeError) as error:
-        detail = str(error).partition("\n")[0]
-        _refuse(f"its internals have changed ({detail})")
-
-
-@contextmanager
-def variables(**values: str) -> Iterator[None]:
-    """Set environment variables, then put back these and no others."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+        first_line, _, _ = str(error).partition("\n")
+        _refuse(f"its internals have changed ({first_line})")
 
 
 def _scratch_parent() -> str:
+    """The folder for temporary files, unless its path is too long for Ray's sockets."""
     parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    return parent if len(os.fsencode(parent)) <= _LONGEST_SCRATCH else "/tmp"
+    if len(os.fsencode(parent)) > _LONGEST_SCRATCH_PARENT_BYTES:
+        return "/tmp"
+    return parent
 
 
 def _reload_authentication() -> None:
@@ -125,7 +129,7 @@ def _reload_authentication() -> None:
 
 
 def _check_settings() -> None:
-    """Ask Ray what it makes of the private settings."""
+    """Ask Ray what it makes of the private settings, and refuse it if it ignores one."""
     from ray._common.usage.usage_lib import usage_stats_enabled
     from ray._raylet import AuthenticationMode, get_authentication_mode  # type: ignore[attr-defined]
     from ray.util import get_node_ip_address
@@ -138,10 +142,13 @@ def _check_settings() -> None:
 
 
 def _check_launcher_file(launcher_file: Path) -> None:
-    """Take the head's step that may ask the metadata addresses, with a note in place of the requests."""
+    """Refuse a Ray that would ask the metadata addresses despite the launcher file.
+
+    This runs the head's own code for that decision, with a function that only takes note in place of the requests.
+    """
     from ray._common.usage import usage_lib
 
-    # The head takes that step in a process of its own, so only its source tells which file it looks for.
+    # The head runs that code in a process of its own, so only its source tells which file it looks for.
     head_source = importlib.resources.files("ray") / _HEAD_SOURCE
     if not head_source.is_file() or _LAUNCHER_FILE not in head_source.read_text(encoding="utf-8"):
         _refuse("it has a new way to learn which cloud it runs on")
@@ -153,21 +160,10 @@ def _check_launcher_file(launcher_file: Path) -> None:
         has_asked = True
         return "unknown"
 
-    with replaced(usage_lib, "get_cloud_from_metadata_requests", note_requests):
+    with replaced_attribute(usage_lib, "get_cloud_from_metadata_requests", note_requests):
         usage_lib.get_cluster_config_to_report(str(launcher_file))
     if has_asked:
         _refuse("it would ask cloud metadata addresses where it runs")
-
-
-@contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    """Set an attribute, which must exist, then put it back."""
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -1,30 +1,37 @@
 """The processes of the Ray that starts here: which they are, where they listen, and that none outlives the driver.
 
-Run as a script, this file is the sweeper that `sweeper_of` starts, so it imports nothing from avshards.
+A driver that gets SIGKILL cannot clean up, so a small process, the sweeper, does that for it. The sweeper notes Ray's
+processes while they start, and then waits on a pipe from the driver. When the driver says that it has ended, or the
+pipe closes because it has died, the sweeper kills them.
+
+Run as a script, this file is the sweeper, so it imports nothing from avshards.
 """
 
 import os
 import select
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+# Tells the sweeper Ray's folder. As an argument, the folder would mark the sweeper as one of Ray's processes.
 _SCRATCH_VARIABLE = "AVSHARDS_RAY_SCRATCH"
 # What the driver tells the sweeper.
 _STARTED = b"started\n"
 _ENDED = b"ended\n"
-# A small share of the seconds that Ray takes to start, and several times what one look costs.
+# How often the sweeper looks for new processes: a small share of the seconds that Ray takes to start, and several
+# times what one look costs.
 _LOOK_EVERY_S = 0.2
 
 
 def ray_processes(scratch: Path, driver: psutil.Process | None = None) -> list[psutil.Process]:
     """The children of `driver`, by default this process, that were given Ray's folder, and their descendants."""
+    driver = driver or psutil.Process()
     found = []
-    for child in (driver or psutil.Process()).children():
+    for child in driver.children():
         with suppress(psutil.Error):  # it has ended, or runs as another user
             if any(str(scratch) in argument for argument in child.cmdline()):
                 found += family_of(child.pid)
@@ -57,20 +64,33 @@ def kill(processes: Iterable[psutil.Process]) -> None:
             process.kill()
 
 
+class Sweeper:
+    """The driver's handle on the sweeper."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+
+    def stop_looking(self) -> None:
+        """Say that Ray has started, so that there are no more processes to look for."""
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(_STARTED)
+
+
 @contextmanager
-def sweeper_of(scratch: Path) -> Iterator[Callable[[], None]]:
+def sweeper_of(scratch: Path) -> Iterator[Sweeper]:
     """Kill the processes of the Ray in `scratch` when the block ends, or when this process does, even by SIGKILL.
 
-    Left alone, Ray's agents spend a minute trying to report that the driver has gone. The sweeper looks for new
-    processes until the function that this yields is called.
+    Left alone, Ray's agents spend a minute trying to report that the driver has gone.
     """
+    # `-P` keeps this folder's modules off the sweeper's path.
     command = [sys.executable, "-P", __file__, str(os.getpid())]
     environment = os.environ | {
         # The psutil in use may be the copy that Ray carries, which a new interpreter does not find.
         "PYTHONPATH": str(Path(psutil.__file__).parents[1]),
-        _SCRATCH_VARIABLE: str(scratch),  # as an argument, it would mark the sweeper as one of Ray's
+        _SCRATCH_VARIABLE: str(scratch),
     }
-    sweeper = subprocess.Popen(
+    process = subprocess.Popen(
         command,
         env=environment,
         bufsize=0,
@@ -79,30 +99,26 @@ def sweeper_of(scratch: Path) -> Iterator[Callable[[], None]]:
         stderr=subprocess.DEVNULL,
         start_new_session=True,  # out of reach of Ctrl-C
     )
-
-    def stop_looking() -> None:
-        assert sweeper.stdin is not None
-        with suppress(BrokenPipeError):
-            sweeper.stdin.write(_STARTED)
-
     try:
-        yield stop_looking
+        yield Sweeper(process)
     finally:
-        sweeper.communicate(_ENDED)  # closing the pipe is not enough where a forked child holds it too
+        process.communicate(_ENDED)  # closing the pipe is not enough where a forked child holds it too
 
 
 def _sweep(driver_pid: int, scratch: Path) -> None:
+    """The sweeper's whole life."""
     driver = psutil.Process().parent()
     if driver is None or driver.pid != driver_pid:
         return  # it has ended already
 
     # Once the driver has gone, nothing tells its descendants from other processes, so they are noted beforehand.
     found: set[psutil.Process] = set()
-    has_message = False
-    while not has_message:
-        has_message = bool(select.select([sys.stdin], [], [], _LOOK_EVERY_S)[0])
+    while True:
+        has_message, _, _ = select.select([sys.stdin], [], [], _LOOK_EVERY_S)
         with suppress(psutil.Error):
             found.update(ray_processes(scratch, driver))
+        if has_message:
+            break
     if sys.stdin.buffer.readline() == _STARTED:
         sys.stdin.buffer.readline()  # returns when the driver writes again, or ends
     kill(found)

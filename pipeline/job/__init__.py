@@ -1,1 +1,1 @@
-"""The Ray job that builds a cache."""
+"""The Ray job that builds a cache. `build.py` tells how a build runs, and how a killed one resumes."""

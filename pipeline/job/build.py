@@ -1,46 +1,60 @@
-"""The whole job: scan, process, group by face, split. Running it again resumes."""
+"""Bringing a cache up to date with its source: the steps of a build, in order.
 
-import dataclasses
-import importlib.metadata
+A build holds the cache's writer lock throughout, and goes through these steps:
+
+1. Plan (`planning.py`). Find out what the cache holds and what the source offers, and choose the videos to process.
+   Nothing is written, so a build that is refused leaves the cache as it was.
+2. Save `cache.json` and the manifest, in which each video that has yet to be processed is pending.
+3. Process (`processing.py`). Ray's workers turn videos into samples, and write those into new shards.
+4. Group unnamed people by face, and give each new video a split.
+5. Compact (`compaction.py`). Take out of `shards/` whatever the manifest no longer names.
+
+There is no separate way to resume, since every build starts by finding the work that is done. A shard appears whole or
+not at all, its record follows it, and the manifest learns of it at its next save. So wherever a build is killed, the
+shards are at worst ahead of the manifest, and the next build takes their samples in (`recovery.py`). Only the videos
+that were not yet in a shard are processed again.
+
+A shard may be the only copy of its samples, since users remove their sources. So steps 1 to 4 only add shards, and
+step 5 deletes one only after it has checked a copy or a replacement of every sample in it (`discarding.py`).
+"""
+
 import logging
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.errors import AvshardsError
-from ...core.settings import Given, differences, settings_from
+from ...core.lock import Lease
+from ...core.settings import Given
 from ...core.storage import Location, Place
 from ...core.torch_addons import check_addon
 from ...manifests.datasets.settings import ScanSettings
-from ...manifests.results import as_pending, overlay, with_results
-from ...manifests.scanning import Scan, merge_notes, merge_scan, scan_for_cache, without_moved
+from ...manifests.results import has_key_in
+from ...manifests.scanning import merge_notes, without_moved
+from ...manifests.schema import Status
 from ...manifests.splits.assign import extend_split
-from ...manifests.store import CACHE_FILE, CacheRecord, cache_lock, read_record, write_record
-from ..cluster.connection import ray_session
-from ..people import group_by_face
-from ..perturb.columns import with_perturbations
+from ...manifests.store import cache_lock, write_record
+from ..people.grouping import group_by_face
 from ..settings import PreprocessSettings
-from ..shards.records import has_records
-from ..shards.shard import LABEL_COLUMNS
 from .compaction import remove_half_written, tidy_shards
 from .discarding import set_aside_notes
-from .manifest_writer import SOURCE_COLUMNS, Ledger
-from .ordering import videos_to_process
-from .outdated import outdated_samples, version_notes, would_mix
-from .progress import Progress
-from .recovery import recover_manifest, with_new_times
-from .replacing import Replacing
+from .manifest_writer import ManifestWriter
+from .outdated import version_notes, would_mix
+from .planning import BuildPlan, BuildRequest, describe_videos, plan_build
+from .processing import ProcessFunction, Throughput, process_videos
 from .settings import JobSettings
 from .summary import Summary
 
-# Those that decide what a sample holds.
-_LIBRARIES = ("avshards", "av", "facenet-pytorch", "opencv-python-headless", "simplejpeg", "torch", "torchaudio")
-
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    """The outcome of assigning splits."""
+
+    manifest: pa.Table
+    notes: list[str]
+    num_moved: int  # videos whose old rows were dropped, since they are now stored under another path
 
 
 def preprocess(
@@ -51,9 +65,10 @@ def preprocess(
     scan_settings: ScanSettings | Given[ScanSettings] | None = None,
     job_settings: JobSettings | None = None,
     progress: bool = False,
-    process: Callable[..., Any] | None = None,
 ) -> Summary:
-    """Bring `cache` up to date with `source`. Ray starts only if a video is pending; an open session is used.
+    """Bring `cache` up to date with `source`. Running it again resumes.
+
+    Ray starts only if there is a video to process. A Ray session that is open already is used as it is.
 
     Args:
         source: A dataset as released, a CSV or Parquet list, or a folder of videos.
@@ -62,172 +77,144 @@ def preprocess(
         scan_settings: How the source is read. The cache remembers these too.
         job_settings: How this run goes about it.
         progress: Whether to show a bar.
-        process: Takes the place of `process_video` on the workers.
+
+    Returns:
+        What this run did and what the cache now holds. A video that fails is reported here, and raises nothing.
+
+    Raises:
+        AvshardsError: The source or the settings do not fit the cache, the run would put stored samples at risk, or
+            storage or Ray failed. Finished shards are kept.
     """
     check_addon("torchaudio")
-    location, job = Location.of(cache), job_settings or JobSettings()
-    with cache_lock(location) as lease:
-        before = read_record(location) if (location / CACHE_FILE).exists() else None
-        recovery = recover_manifest(location)
-        stored = recovery.manifest
-        scan, record = scan_for_cache(source, location, scan_settings, lambda: stored)
-        if scan.manifest["identity"].null_count:  # such videos are grouped by face, after all the processing
-            check_addon("torchvision")
-        # A record without its shard tells of samples that may yet come back, and must then fit the settings.
-        has_samples = stored["sample_crc"].null_count < len(stored) or has_records(location)
-        chosen = _choose_settings(location, before, scan, settings, has_samples=has_samples)
-        libraries = record.libraries if has_samples else _library_versions()
-        record = dataclasses.replace(record, settings=dataclasses.asdict(chosen), libraries=libraries)
-
-        # A video that failed under other settings may succeed under these.
-        stored = _reopen(stored, job.retry if chosen == _settings_of(before) else ("all",))
-        stored = with_new_times(stored, scan)
-        replacing = Replacing.of(stored, scan)
-        if not job.replace:
-            is_usual_source = before is None or before.source_root == record.source_root
-            replacing.refuse_unless_slight(location, scan, is_usual_source=is_usual_source)
-        stored = replacing.without_given_up(stored)
-        manifest, audio_notes = _described(stored, scan, chosen)
-
-        ledger = Ledger(location, manifest, lease)
-        write_record(location, record)
-        ledger.save()
-        remove_half_written(location)
-
-        renewing = "outdated" in job.retry
-        renewable, without_video = outdated_samples(manifest, scan)
-        outdated = set(renewable["key"].to_pylist()) if renewing else set()
-        differing = replacing.changed.keys() | replacing.unmatched.keys()
-        again = outdated | differing
-        videos = _as_scanned(videos_to_process(manifest, limit=job.limit, again=again), differing, scan)
-        if len(videos) and not renewing and would_mix(manifest):
-            logger.warning("This avshards makes samples otherwise than the one that began %s.", location)
-        with ledger.keeping_samples(again, yielding=differing if job.replace else ()) as failures:
-            workers, seconds = _process(videos, scan, chosen, ledger, job, progress, process)
-        if differing:  # their rows stood as they were until now
-            manifest, audio_notes = _described(ledger.manifest, scan, chosen)
-            ledger.replace(manifest)
-
-        manifest, face_notes = group_by_face(location, ledger.manifest, weights=job.face_weights, progress=progress)
-        split = extend_split(manifest)
-        notes = scan.notes + recovery.notes + audio_notes + face_notes + split.notes
-        # Only now, so that a moved video has taken its old row's split, as any identical copy does.
-        manifest = without_moved(split.manifest, scan)
-        ledger.replace(manifest)
-        if moved := len(split.manifest) - len(manifest):
-            notes += [f"{moved:,} videos were moved or renamed, and are now stored under their new paths alone."]
-            stored = stored.filter(pc.field("key").isin(manifest["key"].combine_chunks()))
-        # Only now, so that every replacement is stored before its old sample goes.
-        if len(videos) or not recovery.is_tidy_for(manifest):
-            notes += tidy_shards(ledger, suspect=recovery.suspect)
-            remove_half_written(location)
-        ledger.forget_replaced()
-
-        still_outdated = [failure for failure in failures if failure["key"] not in differing]
-        notes += merge_notes(stored, scan) + version_notes(ledger.manifest, scan, still_outdated)
-        notes += replacing.kept_notes(failures) + set_aside_notes(location)
-    pending = manifest.filter(pc.field("status") == "pending")
-    unfinished = len(pending.filter(pc.field("key").isin(videos["key"].combine_chunks())))
-    not_renewed = len(failures) + (len(without_video) if renewing else 0)
-    return Summary(ledger.manifest, len(videos) - unfinished, seconds, workers, unfinished, notes, not_renewed)
+    request = BuildRequest(
+        source=source,
+        cache=Location.of(cache),
+        settings=settings,
+        scan_settings=scan_settings,
+        job=job_settings or JobSettings(),
+        show_progress=progress,
+    )
+    return run_build(request)
 
 
-def _described(stored: pa.Table, scan: Scan, settings: PreprocessSettings) -> tuple[pa.Table, list[str]]:
-    """`stored` with all that the source and the settings say of each video, and notes for the user."""
-    manifest = with_perturbations(merge_scan(stored, scan), settings)
-    if not scan.settings.derive_audio_labels:
-        return manifest, []
-    from ..people.audio_labels import derive_audio_labels
+def run_build(request: BuildRequest, *, process: ProcessFunction | None = None) -> Summary:
+    """Carry out a build. Tests and benchmarks enter here, to give the workers a `process` that decodes nothing."""
+    with cache_lock(request.cache) as lease:
+        plan = plan_build(request)
+        writer = _save_plan(plan, lease)
 
-    return derive_audio_labels(manifest, scan.root)
+        throughput = _process_and_replace(plan, writer, process)
+        audio_notes = _describe_replaced_videos(plan, writer)
+        assignment = _assign_splits(plan, writer)
+        # This comes last, so that every replacement is stored before its old sample goes.
+        compaction_notes = _compact(plan, writer)
 
+        notes = [
+            *plan.scan.notes,
+            *plan.recovery.notes,
+            *audio_notes,
+            *assignment.notes,
+            *compaction_notes,
+            *_notes_on_unlisted_videos(plan, assignment),
+            *_notes_on_old_samples(plan, writer),
+        ]
 
-def _as_scanned(videos: pa.Table, keys: set[str], scan: Scan) -> pa.Table:
-    """`videos` in which the rows of `keys` describe the present files, and not their old samples."""
-    if not keys:
-        return videos
-    files = scan.manifest.select(["key", "official_split", *LABEL_COLUMNS, *SOURCE_COLUMNS])
-    return overlay(videos, files.filter(pc.field("key").isin(list(keys))))
-
-
-def _process(
-    videos: pa.Table,
-    scan: Scan,
-    settings: PreprocessSettings,
-    ledger: Ledger,
-    job: JobSettings,
-    show_progress: bool,
-    process: Callable[..., Any] | None,
-) -> tuple[int, float]:
-    """Returns the number of workers, and the seconds from Ray being ready to the last shard being written."""
-    if not len(videos):
-        return 0, 0.0
-    with ray_session(job.address, workers=job.workers):
-        from .dispatch import Dispatcher
-        from .nodes import check_nodes
-        from .tasks import Work
-
-        started = time.monotonic()
-        work = Work(scan.root, settings, job.device, process)
-        check_nodes(ledger.lease.file, work.root / videos["path"][0].as_py(), job)
-        batches = videos.select(["key", "dataset", "official_split", *LABEL_COLUMNS, *SOURCE_COLUMNS]).to_batches(1024)
-        rows = (row for batch in batches for row in batch.to_pylist())
-        # Videos that failed before are expected to fail again.
-        progress = Progress(len(videos), give_up_after=0 if job.retry else job.give_up_after, shown=show_progress)
-        dispatcher = Dispatcher(rows, work, ledger, job, progress)
-        try:
-            with progress.bar:
-                dispatcher.run()
-        except BaseException:
-            with suppress(OSError, AvshardsError):  # the next run finds the shards by their records
-                ledger.save_once()
-            raise
-        seconds = time.monotonic() - started
-        ledger.save()
-    return dispatcher.slots, seconds
+    unfinished = _count_still_pending(plan.videos, assignment.manifest)
+    return Summary(
+        manifest=writer.manifest,
+        processed=len(plan.videos) - unfinished,
+        processing_s=throughput.seconds,
+        workers=throughput.workers,
+        unfinished=unfinished,
+        notes=notes,
+        not_renewed=len(writer.failed_replacements) + plan.num_unrenewable,
+    )
 
 
-def _choose_settings(
-    cache: Location,
-    before: CacheRecord | None,
-    scan: Scan,
-    asked: PreprocessSettings | Given[PreprocessSettings] | None,
-    *,
-    has_samples: bool,
-) -> PreprocessSettings:
-    """The cache's own settings, but for those asked. Raises if it holds samples that were made with others."""
-    given = Given.of(PreprocessSettings, asked)
-    if scan.cropped and isinstance(asked, PreprocessSettings) and not asked.cropped:
-        given = given.without("cropped")  # an object's default does not overrule what is known of the dataset
-
-    stored = _settings_of(before)
-    own = stored or PreprocessSettings()
-    if has_samples:
-        if changes := differences(own, given.over(own)):
-            raise AvshardsError(
-                f"{cache} was built with other settings: {'; '.join(changes)}. Leave those out, or give a new cache."
-            )
-        return own
-    is_new_dataset = stored is None or (before is not None and before.dataset != scan.dataset)
-    if scan.cropped and is_new_dataset:
-        own = dataclasses.replace(own, cropped=True)
-    return given.over(own)
+def _save_plan(plan: BuildPlan, lease: Lease) -> ManifestWriter:
+    """Make the build's first writes, and return the writer through which the manifest changes from now on."""
+    cache = plan.request.cache
+    writer = ManifestWriter(cache, plan.manifest, lease)
+    write_record(cache, plan.record)  # first, since a folder with other files and no `cache.json` is refused
+    writer.save()
+    remove_half_written(cache)
+    return writer
 
 
-def _settings_of(record: CacheRecord | None) -> PreprocessSettings | None:
-    """None for a cache that is new or only scanned."""
-    if record is None or record.settings is None:
-        return None
-    return settings_from(PreprocessSettings, record.settings)
+def _process_and_replace(plan: BuildPlan, writer: ManifestWriter, process: ProcessFunction | None) -> Throughput:
+    """Process the plan's videos. One that has a sample already keeps it until the new one is in a shard."""
+    if len(plan.videos) == 0:
+        return Throughput(workers=0, seconds=0.0)
+    request = plan.request
+    if not request.job.renews_outdated and would_mix(plan.manifest):
+        logger.warning("This avshards makes samples otherwise than the one that began %s.", request.cache)
+
+    expendable_keys = plan.replacing.differing_keys if request.job.replace else set()
+    with writer.keeping_samples(plan.keys_to_redo, expendable=expendable_keys):
+        return process_videos(plan, writer, process)
 
 
-def _library_versions() -> dict[str, str]:
-    found = (package for name in _LIBRARIES for package in importlib.metadata.distributions(name=name))
-    return {package.name: package.version for package in found}
+def _describe_replaced_videos(plan: BuildPlan, writer: ManifestWriter) -> list[str]:
+    """Give the videos whose files had changed their present labels. Returns the notes on audio labels.
+
+    Until now each of their rows has described the old sample, in case the new file gave none.
+    """
+    if not plan.replacing.differing_keys:
+        return plan.audio_notes
+    manifest, audio_notes = describe_videos(writer.manifest, plan.scan, plan.settings)
+    writer.replace(manifest)
+    return audio_notes
 
 
-def _reopen(manifest: pa.Table, causes: tuple[str, ...]) -> pa.Table:
-    """`manifest` with the videos that failed for these causes pending again."""
-    status = pc.field("status")
-    chosen = ~status.isin(["ok", "pending", "missing"]) if "all" in causes else status.isin(pa.array(causes, "string"))
-    return with_results(manifest, as_pending(manifest.filter(chosen)["key"].to_pylist()))
+def _assign_splits(plan: BuildPlan, writer: ManifestWriter) -> _Assignment:
+    """Group unnamed people by face, place the new videos in splits, and save the manifest."""
+    request = plan.request
+    grouped, face_notes = group_by_face(
+        request.cache, writer.manifest, weights=request.job.face_weights, progress=request.show_progress
+    )
+    split = extend_split(grouped)
+    # A moved video's old row goes only now, after the new one has taken its split as any identical copy does.
+    manifest = without_moved(split.manifest, plan.scan)
+    writer.replace(manifest)
+
+    notes = face_notes + split.notes
+    num_moved = len(split.manifest) - len(manifest)
+    if num_moved:
+        notes.append(f"{num_moved:,} videos were moved or renamed, and are now stored under their new paths alone.")
+    return _Assignment(manifest, notes, num_moved)
+
+
+def _compact(plan: BuildPlan, writer: ManifestWriter) -> list[str]:
+    """Leave just the manifest's samples in `shards/`. Returns notes for the user."""
+    notes = []
+    may_be_untidy = len(plan.videos) > 0 or not plan.recovery.is_tidy_for(writer.manifest)
+    if may_be_untidy:
+        notes = tidy_shards(writer, suspect=plan.recovery.suspect_shards)
+        remove_half_written(writer.cache)
+    writer.forget_replaced()
+    return notes
+
+
+def _notes_on_unlisted_videos(plan: BuildPlan, assignment: _Assignment) -> list[str]:
+    """Tell of the videos that the source no longer has, other than those that have merely moved."""
+    earlier_rows = plan.earlier_manifest
+    if assignment.num_moved:
+        earlier_rows = earlier_rows.filter(has_key_in(assignment.manifest["key"]))
+    return merge_notes(earlier_rows, plan.scan)
+
+
+def _notes_on_old_samples(plan: BuildPlan, writer: ManifestWriter) -> list[str]:
+    """Tell of the samples that are outdated, that were to be replaced and stay, or that are set aside."""
+    differing_keys = plan.replacing.differing_keys
+    of_changed_files = [failure for failure in writer.failed_replacements if failure.key in differing_keys]
+    of_outdated = [failure for failure in writer.failed_replacements if failure.key not in differing_keys]
+    return [
+        *version_notes(writer.manifest, plan.scan, of_outdated),
+        *plan.replacing.kept_notes(of_changed_files),
+        *set_aside_notes(writer.cache),
+    ]
+
+
+def _count_still_pending(videos: pa.Table, manifest: pa.Table) -> int:
+    pending = manifest.filter(pc.field("status") == Status.PENDING)
+    return len(pending.filter(has_key_in(videos["key"])))

@@ -1,7 +1,7 @@
 """The only way out of `shards/`.
 
-A shard is deleted once each sample in it has a copy or a replacement that the saved manifest names, and that has just
-been read back and checked. Any other shard is set aside, and only the user deletes it there.
+A shard is deleted once each sample in it has a successor: a copy or a replacement that the saved manifest names, and
+that has just been read back and checked. Any other shard is set aside, and only the user deletes it there.
 """
 
 import functools
@@ -16,45 +16,49 @@ import pyarrow.compute as pc
 
 from ...core.storage import Location, with_retries
 from ...core.text import counted
+from ...manifests.results import has_key_in
 from ..shards.bodies import crc_of_span
 from ..shards.contents import intact, samples_in
-from ..shards.records import Row, record_of, rows_by_shard, shard_number, shard_sizes
+from ..shards.records import Row, record_of, rows_by_shard, shard_sizes
 from ..shards.shard import SHARDS_FOLDER
-from .manifest_writer import Ledger
+from .manifest_writer import ManifestWriter, SampleId
+from .shard_listing import SHARD_READERS, is_built_shard, shards_named_in
 
 SET_ASIDE_FOLDER = "set-aside"
-# Each holds a part of a sample in memory, or the list of members of a shard that has no record.
-_READERS = 4
-_COPY_BYTES = 16 * 2**20  # at a time, since a long video's shard is gigabytes
+# How much of a shard is copied at a time, since a long video's is gigabytes.
+_COPY_BYTES = 16 * 2**20
 
 
-def discard(ledger: Ledger, names: Iterable[str]) -> None:
+def discard(writer: ManifestWriter, names: Iterable[str]) -> None:
     """Take those of these shards out of `shards/` that a build wrote and that the manifest does not use."""
-    cache = ledger.cache
+    cache = writer.cache
     sizes = shard_sizes(cache)
-    used = set(pc.unique(ledger.manifest["shard"]).to_pylist())
-    unused = [name for name in names if name in sizes and name not in used and shard_number(name) >= 0]
+    used = shards_named_in(writer.manifest)
+    unused = [name for name in names if name in sizes and name not in used and is_built_shard(name)]
     if not unused:
         return
-    ledger.save()
-    with ThreadPoolExecutor(_READERS) as pool:
-        contents = list(pool.map(lambda name: samples_in(cache, name, sizes[name]), unused))
-    successors = _Successors(ledger, [sample for samples in contents for sample in samples or ()])
 
-    # A folder of its own each time, since a shard of the same name may have been set aside before.
-    aside = cache / SET_ASIDE_FOLDER / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+    writer.save()  # before anything goes, so that the saved manifest never names a shard that has gone
+    with ThreadPoolExecutor(SHARD_READERS) as pool:
+        # None stands for a shard of which nothing tells what it holds.
+        contents = list(pool.map(lambda name: samples_in(cache, name, sizes[name]), unused))
+    old_samples = [sample for samples in contents if samples is not None for sample in samples]
+    successors = _Successors(writer, old_samples)
+
+    set_aside_folder = _new_set_aside_folder(cache)
     for name, samples in zip(unused, contents, strict=True):
-        ledger.lease.check()
+        writer.lease.check()
         shard = cache / SHARDS_FOLDER / name
-        if samples is not None and all(map(successors.exist_for, samples)):
+        if samples is not None and all(successors.exist_for(sample) for sample in samples):
             shard.delete()
             record_of(cache, name).delete()
         else:
-            with_retries(functools.partial(_move, shard, aside / name))  # its record stays, for its return
+            # Its record stays, for the day when the user moves it back.
+            with_retries(functools.partial(_move, shard, set_aside_folder / name))
 
 
 def set_aside_notes(cache: Location) -> list[str]:
-    """Tells of the shards that are set aside, for as long as there are any."""
+    """Tell of the shards that are set aside, for as long as there are any."""
     folder = cache / SET_ASIDE_FOLDER
     sizes = [entry.size for entry in folder.list(recursive=True) if entry.extension == "tar"]
     if not sizes:
@@ -69,32 +73,56 @@ def set_aside_notes(cache: Location) -> list[str]:
 class _Successors:
     """The manifest's samples that could stand for some old ones, as far as they pass their checksums."""
 
-    def __init__(self, ledger: Ledger, old: list[Row]) -> None:
-        self._replaced = ledger.replaced_samples
-        keys = pa.array([sample["key"] for sample in old], pa.string())
-        hashes = pa.array([sample.get("content_hash") for sample in old], pa.string()).drop_null()
-        related = ledger.manifest.filter(pc.field("key").isin(keys) | pc.field("content_hash").isin(hashes))
-        shards = dict(rows_by_shard(related, also=("content_hash", "processing_version")))
-        with ThreadPoolExecutor(_READERS) as pool:
-            found = pool.map(functools.partial(intact, ledger.cache), shards, shards.values())
-            checked = [row for rows in found for row in rows]
+    def __init__(self, writer: ManifestWriter, old_samples: list[Row]) -> None:
+        checked = _read_back(writer.cache, _related_rows(writer.manifest, old_samples))
+        self._replaced_samples = writer.replaced_samples
         self._crc_by_key = {row["key"]: row["sample_crc"] for row in checked}
         self._version_by_hash = {
             row["content_hash"]: row["processing_version"] for row in checked if row["content_hash"]
         }
 
-    def exist_for(self, sample: Row) -> bool:
-        key = sample["key"]
-        is_copied = self._crc_by_key.get(key) == sample["sample_crc"]
-        is_made_again = self._version_by_hash.get(sample.get("content_hash"), 0) >= sample["processing_version"]
-        # Of two samples that only share a name, just the ledger's note of a replacement tells which is the later.
-        is_replaced = key in self._crc_by_key and (key, sample["sample_crc"]) in self._replaced
-        return is_copied or is_made_again or is_replaced
+    def exist_for(self, old: Row) -> bool:
+        """Whether an old sample can be deleted without loss."""
+        return self._is_copied(old) or self._is_made_again(old) or self._is_replaced(old)
+
+    def _is_copied(self, old: Row) -> bool:
+        """Whether the very same bytes are stored under its key."""
+        return self._crc_by_key.get(old["key"]) == old["sample_crc"]
+
+    def _is_made_again(self, old: Row) -> bool:
+        """Whether the same video has a sample under any key, made by the same processing version or a later one."""
+        new_version = self._version_by_hash.get(old.get("content_hash"))
+        return new_version is not None and new_version >= old["processing_version"]
+
+    def _is_replaced(self, old: Row) -> bool:
+        """Whether a build has replaced it on purpose. Of two samples that only share a key, nothing else tells that."""
+        has_new_sample = old["key"] in self._crc_by_key
+        return has_new_sample and SampleId(old["key"], old["sample_crc"]) in self._replaced_samples
+
+
+def _related_rows(manifest: pa.Table, samples: list[Row]) -> pa.Table:
+    """The rows that have the key of one of `samples`, or were made from the same video."""
+    hashes = pa.array([sample.get("content_hash") for sample in samples], pa.string()).drop_null()
+    has_same_key = has_key_in(sample["key"] for sample in samples)
+    return manifest.filter(has_same_key | pc.field("content_hash").isin(hashes))
+
+
+def _read_back(cache: Location, rows: pa.Table) -> list[Row]:
+    """Read the samples of these rows from storage, and return those that pass their checksums."""
+    rows_of_shard = dict(rows_by_shard(rows, also=("content_hash", "processing_version")))
+    with ThreadPoolExecutor(SHARD_READERS) as pool:
+        found = pool.map(functools.partial(intact, cache), rows_of_shard.keys(), rows_of_shard.values())
+        return [row for intact_rows in found for row in intact_rows]
+
+
+def _new_set_aside_folder(cache: Location) -> Location:
+    """Name a folder that does not exist yet, since a shard of the same name may have been set aside before."""
+    return cache / SET_ASIDE_FOLDER / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
 
 
 def _move(source: Location, target: Location) -> None:
-    """A rename on a disk. S3 has none, and another disk may be mounted in between, so there a copy comes first."""
-    if not source.exists():  # an attempt that seemed to fail
+    """Move a shard. Where storage cannot, as onto another disk, copy it, check the copy, and only then delete it."""
+    if not source.exists():  # an earlier attempt only seemed to fail
         return
     if not source.is_s3:
         source.filesystem.create_dir(target.parent.path)

@@ -1,82 +1,125 @@
-"""The driver's loop: a bounded number of videos in flight, and who is to blame when one fails.
+"""The driver's loop, which keeps Ray's workers supplied with videos and takes in what they make.
 
-A video is blamed once it has killed a worker or run out of time twice, on nodes that still answer afterwards. Every
-other failure is a hiccup of storage or of the cluster: the video is tried again later, and at worst stays pending.
+Each video is one task (`tasks.run_video`), and only a bounded number are in flight. The driver waits for one thing
+of each video at a time, which its `_Stage` names:
+
+    submitted ─▶ STARTING ─▶ RUNNING ─▶ its sample goes to the packer, or its failure into the manifest
+                                └─ its worker dies, or its time runs out ─▶ CHECKING_NODE
+
+A task that fails does not always mean a bad video, and `diagnosis.py` tells three cases apart:
+
+- The video is at fault for certain. Its row gets the status.
+- The video is suspected, since its worker died or hung. But a lost node looks the same, so the node is asked for a
+  sign of life. If it answers, the attempt counts against the video, which is blamed after the second.
+- The failure is transient: storage or the cluster is at fault. The video is submitted again after a delay, and at
+  worst stays pending for the next run.
+
+Everything here runs on one thread. Ctrl-C and SIGTERM are held back until a step of the loop has ended, and then the
+finished samples are written before the interruption goes on.
 """
 
 import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+from ray.exceptions import RayError
 
 from ...core import storage
 from ...core.errors import AvshardsError
 from ...manifests.results import as_pending
-from ..cluster.connection import has_stopped
+from ...manifests.rows import ManifestRow
+from ..cluster.embedded import has_stopped
 from ..cluster.endings import interruptions_held
-from ..shards.records import Row
-from .manifest_writer import Ledger
-from .nodes import count_slots, describe, run_on
-from .packing import Finished, Packer
-from .progress import Progress
+from .diagnosis import Fault, Suspicion, TransientFailure, diagnose, timed_out
+from .manifest_writer import ManifestWriter
+from .nodes import Capacity, describe, measure_capacity, run_on
+from .packing import FinishedSample, Packer
+from .progress import JobProgress
 from .settings import JobSettings
-from .tasks import Work, answer, run_video
+from .tasks import Work, answer, video_task
 
-_STRIKES = 2
+# A worker may die once through no fault of its video, as when a neighbour takes the memory. The messages say "twice".
+_ATTEMPTS_BEFORE_BLAME = 2
+# When this many videos in a row use up their retries, storage or the cluster is down and the build stops.
+_MOST_POSTPONED_IN_A_ROW = 10
+# How often the clocks are looked at, and so the longest that a timeout or an interruption goes unnoticed.
 _TICK_S = 0.25
-_CENSUS_S = 5
-# For the last shards after an interruption. Kubernetes and Slurm kill a job 30 s after their SIGTERM.
+# How often the cluster's nodes are counted, which takes a request to its head.
+_COUNT_NODES_EVERY_S = 5
+# The time for the last shards after an interruption. Kubernetes and Slurm kill a job 30 s after their SIGTERM.
 _LAST_WRITES_S = 25
-_PUT_OFF_IN_A_ROW = 10
+# Each wait goes through all that is awaited. With more than this, a second wait gathers whatever else is ready.
+_MANY_AWAITED = 16
+
+
+class _Stage(Enum):
+    """What the driver is waiting for."""
+
+    STARTING = auto()  # the task's first report, which names its node and starts its clock
+    RUNNING = auto()  # the end of the task
+    CHECKING_NODE = auto()  # a sign of life from the node on which the task died or hung
 
 
 @dataclass(eq=False)
 class _Video:
-    row: Row
-    strikes: int = 0
-    hiccups: int = 0
-    not_before: float = 0
-    task: Any = None
-    node: str | None = None  # known once the video's clock runs
+    """A video that has been submitted, and has no outcome yet."""
+
+    row: ManifestRow
+    failed_attempts: int = 0  # in which its worker died or hung on a node that still answered
+    transient_failures: int = 0
+    retry_at: float = 0  # by `time.monotonic`, like the deadline
+
+    # Of the present attempt:
+    stage: _Stage = _Stage.STARTING
+    task: Any = None  # Ray's generator of what `run_video` yields
+    node: str | None = None  # known once it is running
     deadline: float = math.inf
+    suspicion: Suspicion | None = None  # while its node is being checked
 
 
 class Dispatcher:
-    """Processes `rows` into the ledger."""
+    """Processes the videos of `rows`, and gives the outcome of each to the manifest's writer."""
 
-    def __init__(self, rows: Iterator[Row], work: Work, ledger: Ledger, job: JobSettings, progress: Progress) -> None:
-        self._rows, self._root, self._ledger, self._job, self._progress = rows, work.root, ledger, job, progress
+    def __init__(
+        self, rows: Iterator[ManifestRow], work: Work, writer: ManifestWriter, job: JobSettings, progress: JobProgress
+    ) -> None:
+        self._source_root = work.root
+        self._writer = writer
+        self._job = job
+        self._progress = progress
+        self._video_task = video_task(work, writer.lease.file, gpus=job.gpus_per_worker)
 
-        lease = ledger.lease.file
+        # A video without an outcome is in just one of these four.
+        self._unsubmitted = rows
+        self._awaited: dict[Any, _Video] = {}  # by the Ray reference that ends its stage
+        self._delayed: list[_Video] = []  # after a transient failure
+        self._packer = Packer(writer, shard_bytes=job.shard_megabytes * 1e6)
 
-        def video_task(row: Row, shard_number: int, suspect: bool) -> Iterator[Any]:
-            # `work` travels once, with the function. As an argument it would be fetched for every video.
-            yield from run_video(work, lease, row, shard_number, suspect)
+        self._capacity = Capacity(workers=0, most_in_flight=0)
+        self._postponed_in_a_row = 0
+        self._next_tick = 0.0
+        self._next_node_count = 0.0
 
-        gpus = job.gpu_share if job.device == "cuda" else 0
-        # Ray would otherwise start a fresh worker for every task that has a GPU.
-        self._task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=0, max_calls=0)(video_task)
-        self._packer = Packer(ledger, shard_bytes=job.shard_megabytes * 1e6)
-        self._awaited: dict[Any, tuple[_Video, Callable[[], None]]] = {}
-        self._delayed: list[_Video] = []
-        self._put_off = 0
-        self._next_tick = self._next_census = 0.0
-        self.slots = self._most_in_flight = 0
+    @property
+    def workers(self) -> int:
+        """How many videos could be processed at once, when the nodes were last counted."""
+        return self._capacity.workers
 
     def run(self) -> None:
+        """Go on until every video has an outcome. If that is cut short, store the finished samples first."""
         try:
             # Within a step, an interruption could drop a sample on its way from one list to another.
             with interruptions_held() as is_interrupted:
                 while self._step():
                     if is_interrupted():
-                        self._take_in_finished()
+                        self._take_in_ended_tasks()
                         break
         except RayError as error:
             raise AvshardsError(f"Ray failed: {describe(error).rstrip('.')}. Run the same command again.") from error
@@ -85,167 +128,205 @@ class Dispatcher:
             raise
 
     def _step(self) -> bool:
+        """Submit videos, wait for up to a tick, and deal with what has ended. Returns whether any work is left."""
         if time.monotonic() >= self._next_tick:
             self._tick()
-        backed_up = len(self._packer.writing) > 2 + self.slots // 8
-        room = 0 if backed_up else self._most_in_flight - len(self._awaited) - len(self._delayed)
-        for row in itertools.islice(self._rows, max(0, room)):
-            self._submit(_Video(row))
-        if not (self._awaited or self._delayed or backed_up):
-            self._packer.close()
+        if not self._packer.is_backed_up(self.workers):
+            self._submit_new_videos()
+            if not self._awaited and not self._delayed:
+                self._packer.close_shard()  # no more samples are coming
 
-        waited = [*self._awaited, *self._packer.writing]
-        if not waited:
-            time.sleep(_TICK_S if self._delayed else 0)
-            return bool(self._delayed)
-        ready, rest = ray.wait(waited, timeout=_TICK_S, fetch_local=False)
-        if ready and len(rest) > 16:
-            ready += ray.wait(rest, num_returns=len(rest), timeout=0, fetch_local=False)[0]
-        for item in ready:
-            if item in self._awaited:
-                self._awaited.pop(item)[1]()
-            else:
-                self._packer.collect(item)
-        return True
+        references = [*self._awaited, *self._packer.writes]
+        if references:
+            for reference in _wait_for_any(references):
+                if reference in self._awaited:
+                    self._advance(reference)
+                else:
+                    self._packer.collect(reference)
+            return True
+        if self._delayed:
+            time.sleep(_TICK_S)
+            return True
+        return False
 
     def _tick(self) -> None:
+        """Do all that is due by the clock."""
         now = time.monotonic()
         self._next_tick = now + _TICK_S
         if has_stopped():
             raise RayError("one of its own processes was killed, perhaps for want of memory")
-        if now >= self._next_census:
-            self._next_census = now + _CENSUS_S
-            slots, asked = count_slots(self._job), self._job.workers or math.inf
-            self.slots = int(min(slots, asked))
-            # One waits behind each that runs, which keeps workers busy and asks an autoscaler for more.
-            self._most_in_flight = self.slots if asked < slots else max(2, 2 * slots)
-        for video in [video for video in self._delayed if video.not_before <= now]:
+        if now >= self._next_node_count:
+            self._next_node_count = now + _COUNT_NODES_EVERY_S
+            self._capacity = measure_capacity(self._job)
+        self._submit_due_retries(now)
+        self._cancel_overdue_tasks(now)
+        self._packer.close_shard_if_old()
+        self._writer.save_if_due()
+
+    # Submitting
+
+    def _submit_new_videos(self) -> None:
+        room = self._capacity.most_in_flight - len(self._awaited) - len(self._delayed)
+        for row in itertools.islice(self._unsubmitted, max(0, room)):
+            self._submit(_Video(row))
+
+    def _submit_due_retries(self, now: float) -> None:
+        due = [video for video in self._delayed if video.retry_at <= now]
+        for video in due:
             self._delayed.remove(video)
             self._submit(video)
-        for item, (video, _) in list(self._awaited.items()):
-            if now > video.deadline and not ray.wait([item], timeout=0, fetch_local=False)[0]:
-                del self._awaited[item]
-                ray.cancel(video.task, force=True)
-                self._accuse(
-                    video, "timeout", f"it did not finish in {self._timeout(video):.0f} s, twice; see --timeout"
-                )
-        self._packer.close_if_old()
-        self._ledger.save_if_due()
 
     def _submit(self, video: _Video) -> None:
-        video.node, video.deadline = None, math.inf
-        suspect = bool(video.strikes or video.hiccups)
+        is_retry = video.failed_attempts > 0 or video.transient_failures > 0
         # Only a long video uses the number. Another shard may get it too: their digests tell them apart.
-        video.task = self._task.remote(video.row, self._ledger.last_shard_number + 1, suspect)
-        self._awaited[video.task] = video, functools.partial(self._started, video)
+        shard_number = self._writer.last_shard_number + 1
+        video.node = None
+        video.task = self._video_task.remote(video.row, shard_number, is_retry)
+        self._await(video, _Stage.STARTING, video.task)
 
-    def _started(self, video: _Video) -> None:
+    # Following a task
+
+    def _await(self, video: _Video, stage: _Stage, reference: Any, *, within_s: float = math.inf) -> None:
+        video.stage = stage
+        video.deadline = time.monotonic() + within_s
+        self._awaited[reference] = video
+
+    def _advance(self, reference: Any) -> None:
+        """Move on the video that was waiting for `reference`, which is ready."""
+        video = self._awaited.pop(reference)
+        match video.stage:
+            case _Stage.STARTING:
+                self._start_clock(video)
+            case _Stage.RUNNING:
+                self._take_result(video)
+            case _Stage.CHECKING_NODE:
+                self._judge(video, sign_of_life=reference)
+
+    def _start_clock(self, video: _Video) -> None:
         try:
             video.node = ray.get(next(video.task))
         except RayError as error:
-            self._failed(video, error)
+            self._handle_failure(video, error)
             return
-        video.deadline = time.monotonic() + self._timeout(video)
-        self._awaited[video.task.completed()] = video, functools.partial(self._ended, video)
+        self._await(video, _Stage.RUNNING, video.task.completed(), within_s=self._timeout_s(video))
 
-    def _ended(self, video: _Video) -> None:
+    def _take_result(self, video: _Video) -> None:
         try:
-            ray.get(video.task.completed())
-            outcome, *body = video.task
-            row = video.row | ray.get(outcome)
+            ray.get(video.task.completed())  # raises if the task did
+            results_reference, *body_references = video.task
+            results = ray.get(results_reference)
         except RayError as error:
-            self._failed(video, error)
+            self._handle_failure(video, error)
             return
         video.task = None
-        if body:
-            self._packer.add(Finished(row, body[0], video.node, functools.partial(self._lost, video)))
-        else:
-            self._ledger.add([row])
-        self._put_off = 0
-        self._progress.note(row)
 
-    def _failed(self, video: _Video, error: RayError) -> None:
-        cause = error.cause if isinstance(error, RayTaskError) else None
-        if isinstance(cause, PermissionError):
-            self._blame(video, "unreadable", "there is no permission to read it")
-        elif isinstance(cause, FileNotFoundError) and self._has_gone(video):
-            self._blame(video, "missing", "the file went away during the build")
-        elif isinstance(cause, AvshardsError):
-            raise cause from error
-        elif cause is not None and not isinstance(cause, OSError | RayError):
-            raise AvshardsError(f"A worker cannot process videos: {describe(error)}") from error
-        elif cause is not None or video.node is None:
-            self._hiccup(video, describe(error))
-        elif isinstance(error, OutOfMemoryError):
-            self._accuse(video, "crashed", "its worker ran out of memory twice; try fewer --workers")
-        else:
-            self._accuse(video, "crashed", "it killed its worker twice, by a fault in native code or want of memory")
+        row = video.row | results
+        if body_references:
+            (body,) = body_references  # the bytes stay on their node
+            on_loss = functools.partial(self._redo_lost_sample, video)
+            self._packer.add(FinishedSample(row, body, video.node, on_loss))
+        else:  # the video gave no sample, or was so long that its worker has stored it
+            self._writer.add([row])
+        self._postponed_in_a_row = 0
+        self._progress.count_outcome(row)
 
-    def _has_gone(self, video: _Video) -> bool:
-        """A file goes alone; a disk that drops out takes the whole folder with it."""
-        with suppress(OSError):
-            file = self._root / video.row["path"]
-            return not file.exists() and bool(self._root.list())
-        return False
+    def _cancel_overdue_tasks(self, now: float) -> None:
+        for reference, video in list(self._awaited.items()):
+            if now > video.deadline and not _ready_now([reference]):
+                del self._awaited[reference]
+                ray.cancel(video.task, force=True)
+                self._suspect(video, timed_out(self._timeout_s(video)))
 
-    def _accuse(self, video: _Video, status: str, error: str) -> None:
-        def judge() -> None:
-            try:
-                ray.get(sign_of_life)
-            except RayError:
-                self._hiccup(video, "its node was lost")
-                return
-            video.strikes += 1
-            if video.strikes < _STRIKES:
-                self._submit(video)
-            else:
-                self._blame(video, status, error)
+    def _timeout_s(self, video: _Video) -> float:
+        return self._job.timeout_for(video.row["source_bytes"] or 0)
 
+    # Failures
+
+    def _handle_failure(self, video: _Video, error: RayError) -> None:
+        has_started = video.node is not None
+        match diagnose(error, self._source_root, video.row["path"], has_started=has_started):
+            case Fault() as fault:
+                self._blame(video, fault)
+            case Suspicion() as suspicion:
+                self._suspect(video, suspicion)
+            case TransientFailure(reason):
+                self._retry_later(video, reason)
+
+    def _suspect(self, video: _Video, suspicion: Suspicion) -> None:
+        """Ask the video's node for a sign of life, for `_judge`."""
         assert video.node is not None
-        video.deadline = math.inf
-        sign_of_life = run_on(video.node, answer)
-        self._awaited[sign_of_life] = video, judge
+        video.suspicion = suspicion
+        self._await(video, _Stage.CHECKING_NODE, run_on(video.node, answer))
 
-    def _blame(self, video: _Video, status: str, error: str) -> None:
-        row = video.row | {"status": status, "error": error}
-        self._ledger.add([row])
-        self._progress.note(row)
-
-    def _lost(self, video: _Video, reason: str) -> None:
-        self._progress.take_back()
-        self._hiccup(video, reason)
-
-    def _hiccup(self, video: _Video, reason: str) -> None:
-        if video.hiccups < len(storage.RETRY_DELAYS_S):
-            video.not_before = time.monotonic() + storage.RETRY_DELAYS_S[video.hiccups]
-            video.hiccups += 1
-            self._delayed.append(video)
+    def _judge(self, video: _Video, *, sign_of_life: ray.ObjectRef) -> None:
+        """Count a failed attempt against a suspected video, unless its whole node was lost."""
+        assert video.suspicion is not None
+        try:
+            ray.get(sign_of_life)
+        except RayError:
+            self._retry_later(video, "its node was lost")
             return
-        (row,) = as_pending([video.row["key"]], error=f"storage or the cluster kept failing: {reason}")
-        self._ledger.add([row])
-        self._progress.bar.update()
-        self._put_off += 1
-        if self._put_off >= _PUT_OFF_IN_A_ROW:
+        video.failed_attempts += 1
+        if video.failed_attempts < _ATTEMPTS_BEFORE_BLAME:
+            self._submit(video)
+        else:
+            self._blame(video, video.suspicion.fault)
+
+    def _blame(self, video: _Video, fault: Fault) -> None:
+        row = video.row | {"status": fault.status, "error": fault.error}
+        self._writer.add([row])
+        self._progress.count_outcome(row)
+
+    def _redo_lost_sample(self, video: _Video, reason: str) -> None:
+        self._progress.take_back()
+        self._retry_later(video, reason)
+
+    def _retry_later(self, video: _Video, reason: str) -> None:
+        """After a transient failure, wait longer each time. Once the delays are used up, leave it to the next run."""
+        if video.transient_failures >= len(storage.RETRY_DELAYS_S):
+            self._postpone(video, reason)
+            return
+        video.retry_at = time.monotonic() + storage.RETRY_DELAYS_S[video.transient_failures]
+        video.transient_failures += 1
+        self._delayed.append(video)
+
+    def _postpone(self, video: _Video, reason: str) -> None:
+        self._writer.add(as_pending([video.row["key"]], error=f"storage or the cluster kept failing: {reason}"))
+        self._progress.count_postponed()
+        self._postponed_in_a_row += 1
+        if self._postponed_in_a_row >= _MOST_POSTPONED_IN_A_ROW:
             raise AvshardsError(
                 f"Storage or the cluster keeps failing: {reason.rstrip('.')}. "
                 "No video is blamed; put that right and run the same command again."
             )
 
-    def _timeout(self, video: _Video) -> float:
-        return self._job.timeout_for(video.row["source_bytes"] or 0)
+    # Ending early
 
-    def _take_in_finished(self) -> None:
+    def _take_in_ended_tasks(self) -> None:
         """Collect the videos that have ended, without waiting for any."""
         while self._awaited:
-            ready, _ = ray.wait(list(self._awaited), num_returns=len(self._awaited), timeout=0, fetch_local=False)
+            ready = _ready_now(list(self._awaited))
             if not ready:
                 return
-            for item in ready:
-                self._awaited.pop(item)[1]()
+            for reference in ready:
+                self._advance(reference)
 
     def _wind_down(self) -> None:
-        """Stop the videos in flight and save those that are finished, as far as Ray and storage still work."""
+        """Stop the videos in flight and store those that are finished, as far as Ray and storage still work."""
         with suppress(RayError, AvshardsError, OSError):
-            for video, _ in self._awaited.values():
+            for video in self._awaited.values():
                 ray.cancel(video.task, force=True)
             self._packer.finish(within_s=_LAST_WRITES_S)
+
+
+def _wait_for_any(references: list[Any]) -> list[Any]:
+    """Wait for up to a tick, and return some of the references that are ready."""
+    ready, others = ray.wait(references, timeout=_TICK_S, fetch_local=False)
+    if ready and len(others) > _MANY_AWAITED:
+        ready += _ready_now(others)
+    return ready
+
+
+def _ready_now(references: list[Any]) -> list[Any]:
+    ready, _ = ray.wait(references, num_returns=len(references), timeout=0, fetch_local=False)
+    return ready

@@ -1,117 +1,144 @@
-"""The manifest during a build: results gather in memory, and are saved every so often."""
+"""The manifest during a build: results gather in memory, and are saved every so often.
+
+A result that is never saved costs nothing if it has a sample, since the next build finds it in its shard's record.
+
+The writer also guards the samples that are being made again. Such a video's row names its old sample until the new one
+is in a shard. From then on the manifest's metadata lists the old sample as replaced, which lets `discarding.py` delete
+it, in this run or after a kill in the next.
+"""
 
 import json
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.lock import Lease
 from ...core.storage import Location, with_retries
-from ...manifests.results import RESULT_COLUMNS, with_results
-from ...manifests.schema import ASSIGNED
+from ...manifests.results import Result, has_key_in, with_results
+from ...manifests.schema import Status
 from ...manifests.store import write_manifest
-from ..shards.records import Row, shard_number, shard_sizes
-from ..shards.shard import LABEL_COLUMNS
+from ..shards.records import shard_number, shard_sizes
+from .new_samples import with_samples
 
-# Which version of a source file a result belongs to.
-SOURCE_COLUMNS = ("source_bytes", "source_mtime_ns")
-# A row whose sample has gone or is damaged keeps its checksum, until the sample is back or made again.
-IS_LOST = pc.field("sample_crc").is_valid() & pc.field("shard").is_null()
-# What was true of a video, and says nothing of other content under its name.
-_OF_THE_CONTENT = (*LABEL_COLUMNS, "audio_fake_basis")
-# What a split rests on.
-_OF_THE_PEOPLE = ("identity", "identities", "official_split")
-# In the manifest's metadata, from a sample's replacement until its old shard is discarded, which may take a later run.
+# The entry in the manifest's metadata that lists the replaced samples.
 _REPLACED_KEY = b"avshards.replaced_samples"
-_SHORTEST_INTERVAL_S = 2
+# A save writes the whole manifest, so a large one is saved less often, to keep saving to this share of the time.
 _SHARE_OF_TIME_SAVING = 0.02
+# And a small one no more often than this.
+_SHORTEST_INTERVAL_S = 2
 
 
-class Ledger:
+class SampleId(NamedTuple):
+    """One sample of a video. It is a tuple, since the manifest's metadata stores it as a pair."""
+
+    key: str
+    crc: int
+
+
+@dataclass(frozen=True)
+class FailedReplacement:
+    """A video that was processed again and gave no sample, so that its old one stays."""
+
+    key: str
+    error: str | None
+
+
+class ManifestWriter:
+    """Holds the manifest of a cache whose writer lock the caller has.
+
+    Attributes:
+        cache: Where the manifest is saved.
+        lease: The lock's lease, which is checked before every save.
+        replaced_samples: The samples that a new one has replaced, and that may still lie in `shards/`.
+        failed_replacements: The videos that have kept their old samples, in the order in which they failed.
+        last_shard_number: The highest that is in use.
+    """
+
     def __init__(self, cache: Location, manifest: pa.Table, lease: Lease) -> None:
-        self.cache, self.lease = cache, lease
+        self.cache = cache
+        self.lease = lease
         metadata = dict(manifest.schema.metadata or {})
         replaced = json.loads(metadata.pop(_REPLACED_KEY, "[]"))
+        self.replaced_samples = {SampleId(key, crc) for key, crc in replaced}
+        self.failed_replacements: list[FailedReplacement] = []
+        self.last_shard_number = max(map(shard_number, shard_sizes(cache)), default=-1)
+
         self._manifest = manifest.replace_schema_metadata(metadata)
-        self._results: list[Row] = []
+        # Changing a table copies its columns, so results wait in these two lists until the manifest is asked for.
+        self._new_results: list[Result] = []
+        self._new_replacements: list[Result] = []
         self._kept_keys: Collection[str] = ()
-        self._yielding_keys: Collection[str] = ()
-        self._replacements: list[Row] = []
-        self._failures: list[Row] = []
-        self.replaced_samples: set[tuple[str, int]] = set(map(tuple, replaced))  # the key and checksum of each
-        self._last_number = max(map(shard_number, shard_sizes(cache)), default=-1)
-        self._due = time.monotonic() + _SHORTEST_INTERVAL_S
+        self._expendable_keys: Collection[str] = ()
+        self._next_save_at = time.monotonic() + _SHORTEST_INTERVAL_S
 
     @property
     def manifest(self) -> pa.Table:
-        self._manifest = with_results(self._manifest, self._results)
-        self._results = []
-        if self._replacements:
-            self._note_replaced([row["key"] for row in self._replacements if row["status"] == "ok"])
-            self._manifest = with_samples(self._manifest, self._replacements)
-            self._replacements = []
+        """The manifest with every result so far, saved or not."""
+        self._manifest = with_results(self._manifest, self._new_results)
+        self._new_results = []
+        if self._new_replacements:
+            self._note_replaced_samples()
+            self._manifest = with_samples(self._manifest, self._new_replacements)
+            self._new_replacements = []
         return self._manifest
 
-    def add(self, results: Iterable[Row]) -> None:
-        """Each replaces all that is measured and stored for its key."""
+    def add(self, results: Iterable[Result]) -> None:
+        """Take in results, each of which replaces all that is measured and stored for its key."""
         for result in results:
-            key = result["key"]
-            self._last_number = max(self._last_number, shard_number(result.get("shard") or ""))
-            was_read = result.get("content_hash") is not None
-            if key not in self._kept_keys:
-                self._results.append(result)
-            elif result["status"] == "ok" or (key in self._yielding_keys and was_read):
-                self._replacements.append(result)
+            if result.get("shard"):
+                self.last_shard_number = max(self.last_shard_number, shard_number(result["shard"]))
+            if result["key"] not in self._kept_keys:
+                self._new_results.append(result)
+            elif self._may_displace_old_sample(result):
+                self._new_replacements.append(result)
             else:
-                self._failures.append(result)
+                self.failed_replacements.append(FailedReplacement(result["key"], result.get("error")))
 
     @contextmanager
-    def keeping_samples(self, keys: Collection[str], *, yielding: Collection[str] = ()) -> Iterator[list[Row]]:
-        """Within the block, only a new sample replaces that of one of `keys`. Yields the failures that did not.
+    def keeping_samples(self, keys: Collection[str], *, expendable: Collection[str] = ()) -> Iterator[None]:
+        """Within the block, let no failure take the place of a stored sample.
 
-        Those among them that are `yielding` also make way for a video that was read and gives no sample.
+        Args:
+            keys: The videos that have a sample and are processed again. Their failures go to `failed_replacements`.
+            expendable: Those among them whose samples the user has given up. These also make way for a file that was
+                read and gives no sample.
         """
         self._kept_keys = keys
-        self._yielding_keys = yielding
-        self._failures = []
+        self._expendable_keys = expendable
         try:
-            yield self._failures
+            yield
         finally:
             self._kept_keys = ()
-
-    def _note_replaced(self, keys: list[str]) -> None:
-        """A sample of unknown origin is left out: it may be of another video, which nobody meant to replace."""
-        is_replaced = pc.field("key").isin(pa.array(keys, pa.string())) & pc.field("source_bytes").is_valid()
-        old = self._manifest.select(["key", "sample_crc", "source_bytes"]).filter(is_replaced)
-        self.replaced_samples.update((row["key"], row["sample_crc"]) for row in old.to_pylist())
-
-    @property
-    def last_shard_number(self) -> int:
-        return self._last_number
-
-    def forget_replaced(self) -> None:
-        """Drop the list of replaced samples, once none of them is left in `shards/`."""
-        if self.replaced_samples:
-            self.replaced_samples = set()
-            self.save()
+            self._expendable_keys = ()
 
     def next_shard_number(self) -> int:
-        self._last_number += 1
-        return self._last_number
+        """Reserve the number of a new shard."""
+        self.last_shard_number += 1
+        return self.last_shard_number
 
     def replace(self, manifest: pa.Table) -> None:
-        """Take up and save a manifest that another step derived from this one."""
+        """Take up a manifest that another step derived from this one, and save it if it differs."""
         if not manifest.equals(self.manifest, check_metadata=True):
             self._manifest = manifest
             self.save()
 
+    def forget_replaced(self) -> None:
+        """Drop the list of replaced samples. The caller has seen to it that none of them is left in `shards/`."""
+        if self.replaced_samples:
+            self.replaced_samples = set()
+            self.save()
+
     def save(self) -> None:
+        """Save the manifest, trying again for a while if storage fails."""
         with_retries(self.save_once)
 
     def save_once(self) -> None:
+        """Save the manifest in one attempt."""
         self.lease.check()
         manifest = self.manifest
         if self.replaced_samples:
@@ -120,35 +147,29 @@ class Ledger:
         write_manifest(self.cache, manifest)
 
     def save_if_due(self) -> None:
-        """A save that fails is skipped, since shards have their records."""
+        """Save new results if enough time has passed. A save that fails is skipped, since shards have their records."""
         self.lease.check()
         started = time.monotonic()
-        if (self._results or self._replacements) and started >= self._due:
-            with suppress(OSError):
-                self.save_once()
-            ended = time.monotonic()
-            self._due = ended + max(_SHORTEST_INTERVAL_S, (ended - started) / _SHARE_OF_TIME_SAVING)
+        has_news = bool(self._new_results or self._new_replacements)
+        if not has_news or started < self._next_save_at:
+            return
+        with suppress(OSError):
+            self.save_once()
+        ended = time.monotonic()
+        interval_s = (ended - started) / _SHARE_OF_TIME_SAVING
+        self._next_save_at = ended + max(_SHORTEST_INTERVAL_S, interval_s)
 
+    def _may_displace_old_sample(self, result: Result) -> bool:
+        if result["status"] == Status.OK:
+            return True
+        was_read = result.get("content_hash") is not None
+        return was_read and result["key"] in self._expendable_keys
 
-def with_samples(manifest: pa.Table, rows: list[Row]) -> pa.Table:
-    """`manifest` with these results and the files they came from.
-
-    Other content takes no label from a row, and takes its split only if it is known to show the same people.
-    """
-    keys = pa.array([row["key"] for row in rows], pa.string())
-    had_sample = pc.field("key").isin(keys) & pc.field("sample_crc").is_valid()
-    old = manifest.select(["key", "content_hash", "sample_crc", *_OF_THE_PEOPLE]).filter(had_sample)
-    before = {row["key"]: row for row in old.to_pylist()}
-    of_other_content = [row for row in rows if row["key"] in before and not _is_same_video(before[row["key"]], row)]
-    of_other_people = [row for row in of_other_content if not _shows_same_people(before[row["key"]], row)]
-    manifest = with_results(manifest, of_other_content, _OF_THE_CONTENT)
-    manifest = with_results(manifest, of_other_people, ASSIGNED.names)
-    return with_results(manifest, rows, RESULT_COLUMNS + SOURCE_COLUMNS)
-
-
-def _is_same_video(old: Row, new: Row) -> bool:
-    return any(old[name] is not None and old[name] == new.get(name) for name in ("content_hash", "sample_crc"))
-
-
-def _shows_same_people(old: Row, new: Row) -> bool:
-    return old["identity"] is not None and all(old[name] == new.get(name) for name in _OF_THE_PEOPLE)
+    def _note_replaced_samples(self) -> None:
+        """List the samples that the waiting replacements are about to push out of the manifest."""
+        keys = [result["key"] for result in self._new_replacements if result["status"] == Status.OK]
+        # A sample of unknown origin is left out: it may be of another video, which nobody meant to replace.
+        has_known_origin = pc.field("source_bytes").is_valid()
+        samples = self._manifest.select(["key", "sample_crc", "source_bytes"])
+        for row in samples.filter(has_key_in(keys) & has_known_origin).to_pylist():
+            self.replaced_samples.add(SampleId(row["key"], row["sample_crc"]))

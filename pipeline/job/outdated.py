@@ -1,50 +1,66 @@
-"""Samples that an avshards made which cropped faces or read sound otherwise than this one."""
+"""Outdated samples: those made by an earlier avshards, which cropped faces or read sound otherwise than this one."""
+
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.text import counted, examples
 from ...manifests.processing_versions import count_versions, describe_mixture
+from ...manifests.results import has_video_in
 from ...manifests.scanning import Scan
 from ..processing_version import PROCESSING_VERSION
-from ..shards.records import Row
+from .manifest_writer import FailedReplacement
 
 
-def outdated_samples(manifest: pa.Table, scan: Scan) -> tuple[pa.Table, pa.Table]:
-    """The rows of outdated samples: those that can be made again, and those whose video has gone."""
-    outdated = manifest.select(["key", "path", "processing_version"])
-    outdated = outdated.filter(pc.field("processing_version") < PROCESSING_VERSION)
-    present = scan.manifest.select(["key", "status"]).filter(pc.field("status") != "missing")
-    has_video = pc.field("key").isin(present["key"].combine_chunks())
-    return outdated.filter(has_video), outdated.filter(~has_video)
+@dataclass(frozen=True)
+class OutdatedSamples:
+    """The keys and paths of a cache's outdated samples."""
+
+    renewable: pa.Table  # the source has their videos, so they can be made again
+    without_video: pa.Table
+
+
+def outdated_samples(manifest: pa.Table, scan: Scan) -> OutdatedSamples:
+    """Find the samples of earlier processing versions."""
+    rows = manifest.select(["key", "path", "processing_version"])
+    outdated = rows.filter(pc.field("processing_version") < PROCESSING_VERSION)
+    has_video = has_video_in(scan.manifest)
+    return OutdatedSamples(renewable=outdated.filter(has_video), without_video=outdated.filter(~has_video))
 
 
 def would_mix(manifest: pa.Table) -> bool:
-    """Whether a sample made now would be of another kind than one that is stored."""
-    return bool(count_versions(manifest).keys() - {PROCESSING_VERSION})
+    """Whether a sample made now would be of another processing version than one that is stored."""
+    return any(version != PROCESSING_VERSION for version in count_versions(manifest))
 
 
-def version_notes(manifest: pa.Table, scan: Scan, failures: list[Row]) -> list[str]:
-    """What a user should know of the kinds of sample. `failures` are the attempts to replace one that did not."""
+def version_notes(manifest: pa.Table, scan: Scan, failures: list[FailedReplacement]) -> list[str]:
+    """What a user should know of the samples' versions. `failures` are this run's failed attempts to renew one."""
     notes = []
-    if mixture := describe_mixture(manifest):
+    mixture = describe_mixture(manifest)
+    if mixture:
         notes.append(mixture)
-    if max(count_versions(manifest), default=0) > PROCESSING_VERSION:
+    if any(version > PROCESSING_VERSION for version in count_versions(manifest)):
         notes.append("A newer avshards made some of the samples; upgrade, then add --retry outdated.")
 
-    renewable, without_video = outdated_samples(manifest, scan)
+    outdated = outdated_samples(manifest, scan)
     if failures:
-        first = failures[0]
-        (path,) = renewable.filter(pc.field("key") == first["key"])["path"].to_pylist() or [first["key"]]
-        notes.append(
-            f"Kept {counted(len(failures), 'outdated sample')} that could not be made again, such as {path!r}: "
-            f"{first['error']}."
-        )
-    if untried := max(0, len(renewable) - len(failures)):
-        notes.append(f"Add --retry outdated to make {counted(untried, 'sample')} of an earlier avshards again.")
-    if len(without_video):
-        paths = examples(without_video["path"].to_pylist())
-        notes.append(f"Kept {counted(len(without_video), 'outdated sample')} whose videos have gone: {paths}.")
-    if failures or len(without_video):
+        notes.append(_failure_note(failures, outdated.renewable))
+    num_untried = len(outdated.renewable) - len(failures)
+    if num_untried > 0:
+        notes.append(f"Add --retry outdated to make {counted(num_untried, 'sample')} of an earlier avshards again.")
+    gone_paths = outdated.without_video["path"].to_pylist()
+    if gone_paths:
+        kept = counted(len(gone_paths), "outdated sample")
+        notes.append(f"Kept {kept} whose videos have gone: {examples(gone_paths)}.")
+    if failures or gone_paths:
         notes.append(f'`--where "processing_version = {PROCESSING_VERSION}"` trains and evaluates without those kept.')
     return notes
+
+
+def _failure_note(failures: list[FailedReplacement], renewable: pa.Table) -> str:
+    example = failures[0]
+    paths = renewable.filter(pc.field("key") == example.key)["path"].to_pylist()
+    name = paths[0] if paths else example.key
+    kept = counted(len(failures), "outdated sample")
+    return f"Kept {kept} that could not be made again, such as {name!r}: {example.error}."

@@ -1,92 +1,152 @@
-"""Gathering finished samples into shards. The driver holds references; workers move the bytes."""
+"""Gathering finished samples into shards.
+
+A sample's body stays in Ray's object store, on the node that made it, and the driver holds only a reference. Samples
+gather in one open shard. Closing that starts a task on a worker, which fetches the bodies and writes the shard and its
+record. The rows reach the manifest only when that task has ended well.
+"""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import ray
 from ray.exceptions import OutOfDiskError, RayError, RayTaskError
 
 from ...core.errors import AvshardsError
-from ..shards.records import Row, shard_name
-from .manifest_writer import Ledger
+from ...manifests.rows import ManifestRow
+from ..shards.records import shard_name
+from .manifest_writer import ManifestWriter
 from .nodes import describe, live_nodes
 from .tasks import cannot_write, store_shard
 
-# A shard also closes by age, so that a kill loses about a quarter of a short run and five minutes of a long one.
-_SHORTEST_AGE_S, _LONGEST_AGE_S, _AGE_OVER_RUN = 5, 300, 0.25
-# Each is an argument of the writer's task.
+# A shard closes by age as well as by size, so that a kill loses at most about this share of the run so far.
+_AGE_AS_SHARE_OF_RUN = 0.25
+# The least of that age, which keeps a run from starting with shards of one sample each.
+_SHORTEST_AGE_S = 5
+# The most of that age, and so about the most work that a kill costs a long run.
+_LONGEST_AGE_S = 300
+# Bounds a shard of tiny samples, since each is an argument of the task that writes it.
 _MOST_SAMPLES = 2000
+# After this many writers of one shard have died, its videos are processed again.
 _WRITE_ATTEMPTS = 3
+# No video is submitted while more shards than this are being written, or slow storage would fill the object store.
+_MOST_WRITES = 2
+# A larger cluster fills shards faster, and may write one more at a time for each so many workers.
+_WORKERS_PER_FURTHER_WRITE = 8
 
-_store = ray.remote(num_cpus=1, max_retries=0)(store_shard)
+_store_shard_task = ray.remote(num_cpus=1, max_retries=0)(store_shard)
 
 
 @dataclass(frozen=True)
-class Finished:
-    row: Row
+class FinishedSample:
+    """A sample that is not in a shard yet."""
+
+    row: ManifestRow
     body: ray.ObjectRef
-    node: str | None  # holds the body
-    redo: Callable[[str], None]  # called with the reason if the body is lost
+    node: str | None  # that holds the body
+    on_loss: Callable[[str], None]  # called with the reason if the body is lost
+
+
+@dataclass(frozen=True)
+class _Write:
+    """A shard that is being written."""
+
+    samples: list[FinishedSample]
+    attempt: int  # counted from 1
 
 
 class Packer:
-    def __init__(self, ledger: Ledger, *, shard_bytes: float) -> None:
-        self._ledger, self._shard_bytes = ledger, shard_bytes
-        self._open: list[Finished] = []
+    """Holds the open shard, and follows the tasks that write the closed ones."""
+
+    def __init__(self, writer: ManifestWriter, *, shard_bytes: float) -> None:
+        self._writer = writer
+        self._shard_bytes = shard_bytes
+        self._run_started_at = time.monotonic()
+        self._open_samples: list[FinishedSample] = []
         self._open_bytes = 0
-        self._started = self._opened = time.monotonic()
-        self.writing: dict[ray.ObjectRef, tuple[list[Finished], int]] = {}
+        self._opened_at = self._run_started_at
+        self._writes: dict[ray.ObjectRef, _Write] = {}
 
-    def add(self, sample: Finished) -> None:
-        if not self._open:
-            self._opened = time.monotonic()
-        self._open.append(sample)
+    @property
+    def writes(self) -> list[ray.ObjectRef]:
+        """The tasks that are writing shards. The caller waits for them, and hands each to `collect`."""
+        return list(self._writes)
+
+    def is_backed_up(self, workers: int) -> bool:
+        """Whether storage lags so far behind this many workers that they should get no new videos."""
+        return len(self._writes) > _MOST_WRITES + workers // _WORKERS_PER_FURTHER_WRITE
+
+    def add(self, sample: FinishedSample) -> None:
+        """Put a sample in the open shard, and close that if it is full."""
+        if not self._open_samples:
+            self._opened_at = time.monotonic()
+        self._open_samples.append(sample)
         self._open_bytes += sample.row["sample_bytes"]
-        if self._open_bytes >= self._shard_bytes or len(self._open) >= _MOST_SAMPLES:
-            self.close()
+        if self._open_bytes >= self._shard_bytes or len(self._open_samples) >= _MOST_SAMPLES:
+            self.close_shard()
 
-    def close_if_old(self) -> None:
+    def close_shard_if_old(self) -> None:
+        """Close the open shard if a kill would now cost too much work."""
         now = time.monotonic()
-        if now - self._opened >= min(_LONGEST_AGE_S, max(_SHORTEST_AGE_S, (now - self._started) * _AGE_OVER_RUN)):
-            self.close()
+        allowed_age_s = (now - self._run_started_at) * _AGE_AS_SHARE_OF_RUN
+        allowed_age_s = min(max(allowed_age_s, _SHORTEST_AGE_S), _LONGEST_AGE_S)
+        if now - self._opened_at >= allowed_age_s:
+            self.close_shard()
 
-    def close(self) -> None:
-        samples, self._open, self._open_bytes = self._open, [], 0
-        self._write(samples, attempt=1)
+    def close_shard(self) -> None:
+        """Start writing the open shard, if it has any samples."""
+        samples = self._open_samples
+        self._open_samples = []
+        self._open_bytes = 0
+        self._start_write(samples, attempt=1)
 
-    def collect(self, writer: ray.ObjectRef) -> None:
-        """Take in the result of a writer that has ended."""
-        samples, attempt = self.writing.pop(writer)
+    def collect(self, task: ray.ObjectRef) -> None:
+        """Take in the result of a write that has ended. Raises `AvshardsError` if storage refused it."""
+        write = self._writes.pop(task)
         try:
-            self._ledger.add(ray.get(writer))
+            placed_rows = ray.get(task)
         except RayError as error:
             cause = error.cause if isinstance(error, RayTaskError) else error
             if isinstance(cause, OSError | OutOfDiskError):
-                raise cannot_write(self._ledger.cache, describe(error)) from error
-            # The writer died, or a node that held some of the bodies.
-            alive = {node["NodeID"] for node in live_nodes()} if attempt < _WRITE_ATTEMPTS else set()
-            self._write([sample for sample in samples if sample.node in alive], attempt=attempt + 1)
-            for sample in samples:
-                if sample.node not in alive:
-                    sample.redo(describe(error))
+                raise cannot_write(self._writer.cache, describe(error)) from error
+            self._salvage(write, reason=describe(error))
+        else:
+            self._writer.add(placed_rows)
 
     def finish(self, *, within_s: float) -> None:
-        """Write what is open and wait for all writers. One that fails or is late costs only its own shard."""
-        self.close()
+        """Write what is open and wait for all writes. One that fails or is late costs only its own shard."""
+        self.close_shard()
         deadline = time.monotonic() + within_s
-        while self.writing and (left_s := deadline - time.monotonic()) > 0:
-            ended, _ = ray.wait(list(self.writing), timeout=left_s)
-            for writer in ended:
+        while self._writes:
+            left_s = deadline - time.monotonic()
+            if left_s <= 0:
+                break
+            ended, _ = ray.wait(self.writes, timeout=left_s)
+            for task in ended:
                 with suppress(AvshardsError):
-                    self.collect(writer)
-        for writer in self.writing:
-            ray.cancel(writer, force=True)
+                    self.collect(task)
+        for task in self._writes:
+            ray.cancel(task, force=True)
 
-    def _write(self, samples: list[Finished], *, attempt: int) -> None:
-        if samples:
-            rows = [sample.row for sample in samples]
-            name = shard_name(self._ledger.next_shard_number(), rows)
-            writer = _store.remote(self._ledger.lease.file, name, rows, *(sample.body for sample in samples))
-            self.writing[writer] = samples, attempt
+    def _start_write(self, samples: list[FinishedSample], *, attempt: int) -> None:
+        if not samples:
+            return
+        rows: list[Any] = [sample.row for sample in samples]
+        bodies = [sample.body for sample in samples]
+        name = shard_name(self._writer.next_shard_number(), rows)
+        # Ray fetches a reference for a task only where it is an argument by itself.
+        task = _store_shard_task.remote(self._writer.lease.file, name, rows, *bodies)
+        self._writes[task] = _Write(samples, attempt)
+
+    def _salvage(self, write: _Write, *, reason: str) -> None:
+        """Write again what is left after the writing worker has died, or a node that held some of the bodies."""
+        usable_nodes = set()
+        if write.attempt < _WRITE_ATTEMPTS:
+            usable_nodes = {node.id for node in live_nodes()}
+        surviving = [sample for sample in write.samples if sample.node in usable_nodes]
+        lost = [sample for sample in write.samples if sample.node not in usable_nodes]
+        self._start_write(surviving, attempt=write.attempt + 1)
+        for sample in lost:
+            sample.on_loss(reason)

@@ -1,6 +1,12 @@
-"""The samples that a run would replace or do without, and when that takes the user's order."""
+"""The samples that a run would replace or do without, and when that takes the user's order.
+
+Corrections touch a few videos, whereas a wrong source or an absent disk touches most. So a run goes on by itself where
+few samples are at odds with their videos. Where many are, or where one would be gone for good, it stops before it has
+written anything, and asks for `--replace`.
+"""
 
 from dataclasses import dataclass
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,71 +14,124 @@ import pyarrow.compute as pc
 from ...core.errors import AvshardsError
 from ...core.storage import Location
 from ...core.text import counted, examples
-from ...manifests.results import RESULT_COLUMNS, as_pending, with_results
+from ...manifests.results import (
+    HAS_HAD_SAMPLE,
+    IS_LOST,
+    RESULT_COLUMNS,
+    as_pending,
+    has_key_in,
+    has_video_in,
+    with_results,
+)
 from ...manifests.scanning import Scan, changed_videos
 from ...manifests.schema import ASSIGNED
-from ..shards.records import Row
 from ..shards.shard import SHARDS_FOLDER
 from .discarding import SET_ASIDE_FOLDER
-from .manifest_writer import IS_LOST
+from .manifest_writer import FailedReplacement
 
-# Corrections touch a few videos; a wrong source or an absent disk touches most. More than this share is much,
-_MUCH_SHARE = 0.1
-# but in a small cache, where one shard is more than that, so many samples pass while they are at most half of it.
+# More than this share of a cache's samples is many.
+_MANY_SHARE = 0.1
+# In a small cache one shard is more than that share, so this number is still few while it is at most half the cache.
 _FEW_SAMPLES = 20
-# So many pass even where they are all, since a cache of one or two videos is somebody trying things out.
+# This number passes even where it is the whole cache, since one or two videos are somebody trying things out.
 _TRIAL_SAMPLES = 2
 
+PathsByKey = dict[str, str]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Replacing:
-    """Paths by key, for each way in which a sample and its video can be at odds."""
+    """The ways in which a cache's samples and a source's videos are at odds."""
 
-    samples: int  # that the cache has, or had until they were lost
-    with_video: int  # those among them whose paths hold a file in this source
-    changed: dict[str, str]  # the sample is stored, and the file is not the one it was made from
-    unmatched: dict[str, str]  # the sample is stored, and nothing tells whether the file is the one
-    lost: dict[str, str]  # the sample is gone or damaged
-    irreplaceable: dict[str, str]  # those of the lost whose files have gone or changed
-    lost_and_changed: list[str]
+    num_samples: int  # that the cache has, or had until they were lost
+    num_with_video: int  # those among them whose paths hold a file in this source
+
+    # The sample is stored, and:
+    changed: PathsByKey  # the file is not the one that it was made from
+    unmatched: PathsByKey  # it came from a shard without a record, so nothing tells whether the file is the one
+
+    # The sample has gone or is damaged:
+    lost: PathsByKey
+    irreplaceable: PathsByKey  # those of the lost whose files have gone or changed
+    lost_and_differing: set[str]  # the keys of those whose files are there, and are changed or unmatched
 
     @classmethod
-    def of(cls, stored: pa.Table, scan: Scan) -> "Replacing":
+    def of(cls, stored: pa.Table, scan: Scan) -> Self:
+        """Compare the manifest `stored` with the files that `scan` found."""
         rows = stored.select(["key", "path", "shard", "sample_crc", "source_bytes"])
-        differs = pc.field("key").isin(changed_videos(stored, scan))
-        present = scan.manifest.select(["key", "status"]).filter(pc.field("status") != "missing")
-        has_video = pc.field("key").isin(present["key"].combine_chunks())
-        is_matched = pc.field("source_bytes").is_valid()
-        lost = rows.filter(IS_LOST)
+        has_video = has_video_in(scan.manifest)
+        differs = has_key_in(changed_videos(stored, scan))
+        has_known_origin = pc.field("source_bytes").is_valid()
+
         differing = rows.filter(differs & ~IS_LOST)
+        lost = rows.filter(IS_LOST)
+        irreplaceable = {}
+        if len(lost):  # the filter goes through all the source's keys, even for no rows
+            irreplaceable = _paths(lost.filter((differs & has_known_origin) | ~has_video))
         return cls(
-            samples=len(rows) - rows["sample_crc"].null_count,
-            with_video=len(rows.filter(pc.field("sample_crc").is_valid() & has_video)),
-            changed=_paths(differing.filter(is_matched)),
-            unmatched=_paths(differing.filter(~is_matched)),
+            num_samples=len(rows) - rows["sample_crc"].null_count,
+            num_with_video=len(rows.filter(HAS_HAD_SAMPLE & has_video)),
+            changed=_paths(differing.filter(has_known_origin)),
+            unmatched=_paths(differing.filter(~has_known_origin)),
             lost=_paths(lost),
-            irreplaceable=_paths(lost.filter((differs & is_matched) | ~has_video)) if len(lost) else {},
-            lost_and_changed=lost.filter(differs)["key"].to_pylist(),
+            irreplaceable=irreplaceable,
+            lost_and_differing=set(lost.filter(differs)["key"].to_pylist()),
         )
 
+    @property
+    def differing_keys(self) -> set[str]:
+        """The videos whose stored samples are not known to be of their present files, and so are made again."""
+        return self.changed.keys() | self.unmatched.keys()
+
     def refuse_unless_slight(self, cache: Location, scan: Scan, *, is_usual_source: bool) -> None:
-        """Raise if the run would replace much of the cache, or give up a sample that it cannot make again.
+        """Stop a run that would replace much of the cache, or give up a sample that it cannot make again.
 
         Args:
             cache: For the messages.
             scan: The source that the run was given.
             is_usual_source: Whether it lies where the last run's did. One elsewhere gets no benefit of the doubt.
+
+        Raises:
+            AvshardsError: Going on takes `--replace`.
         """
-        doubted = self.changed if is_usual_source else self.changed | self.unmatched
-        is_trial = is_usual_source and len(doubted) <= _TRIAL_SAMPLES
+        self._refuse_many_changed(cache, scan, is_usual_source=is_usual_source)
+        self._refuse_losses(cache)
+
+    def without_given_up(self, stored: pa.Table) -> pa.Table:
+        """`stored` with no trace of the lost samples that no file matches."""
+        stored = with_results(stored, as_pending(self.irreplaceable.keys() | self.lost_and_differing))
+        # Another video has taken the name of each of these, and must not inherit its split.
+        taken_over = self.irreplaceable.keys() & self.lost_and_differing
+        return with_results(stored, as_pending(taken_over), (*RESULT_COLUMNS, *ASSIGNED.names))
+
+    def kept_notes(self, failures: list[FailedReplacement]) -> list[str]:
+        """Tell of the videos among `differing_keys` that have failed, and so kept their old samples."""
+        if not failures:
+            return []
+        example = failures[0]
+        paths = self.changed | self.unmatched
+        return [
+            f"Kept the old samples of {counted(len(failures), 'video')} whose files differ and now fail, such as "
+            f"{paths[example.key]!r}: {example.error}. Each run tries them again; put the files right or remove "
+            "them, or add --replace to set those samples aside."
+        ]
+
+    def _refuse_many_changed(self, cache: Location, scan: Scan, *, is_usual_source: bool) -> None:
+        if is_usual_source:
+            doubted = self.changed
+            if len(doubted) <= _TRIAL_SAMPLES:
+                return
+        else:
+            doubted = self.changed | self.unmatched
         # Only the samples that have a file here tell whose source it is: a small dataset may meet a large cache.
-        if _is_much(len(doubted), of=self.with_video) and not is_trial:
+        if _is_many(len(doubted), among=self.num_with_video):
             raise AvshardsError(
-                f"Nothing was changed: of the {counted(self.samples, 'sample')} in {cache}, {len(doubted):,} would "
-                f"be replaced, since their videos in {scan.root} differ or cannot be compared: "
+                f"Nothing was changed: of the {counted(self.num_samples, 'sample')} in {cache}, {len(doubted):,} "
+                f"would be replaced, since their videos in {scan.root} differ or cannot be compared: "
                 f"{examples(doubted.values())}. Give the cache's own source, or a new cache, or add --replace."
             )
 
+    def _refuse_losses(self, cache: Location) -> None:
         restore = f"Put them back in {cache / SHARDS_FOLDER} (see {SET_ASIDE_FOLDER}/ too), or let a copy finish"
         if self.irreplaceable:
             samples = counted(len(self.irreplaceable), "sample")
@@ -80,35 +139,18 @@ class Replacing:
                 f"Nothing was changed: shards are missing or damaged, with {samples} whose videos have gone or "
                 f"changed: {examples(self.irreplaceable.values())}. {restore}; or add --replace to go on without them."
             )
-        if _is_much(len(self.lost), of=self.samples) and len(self.lost) > _TRIAL_SAMPLES:
+        if len(self.lost) > _TRIAL_SAMPLES and _is_many(len(self.lost), among=self.num_samples):
             raise AvshardsError(
                 f"Nothing was changed: shards are missing or damaged, with {len(self.lost):,} of the cache's "
-                f"{counted(self.samples, 'sample')}. {restore}; or add --replace to make them again."
+                f"{counted(self.num_samples, 'sample')}. {restore}; or add --replace to make them again."
             )
 
-    def without_given_up(self, stored: pa.Table) -> pa.Table:
-        """`stored` with no trace of the lost samples that no file matches. Another video takes no split from one."""
-        stored = with_results(stored, as_pending(self.irreplaceable))
-        stored = with_results(stored, as_pending(self.lost_and_changed))
-        other_videos = self.irreplaceable.keys() & self.lost_and_changed
-        return with_results(stored, as_pending(other_videos), (*RESULT_COLUMNS, *ASSIGNED.names))
 
-    def kept_notes(self, failures: list[Row]) -> list[str]:
-        """Tells of the `failures` that left a changed video with its old sample."""
-        paths = self.changed | self.unmatched
-        kept = [failure for failure in failures if failure["key"] in paths]
-        if not kept:
-            return []
-        return [
-            f"Kept the old samples of {counted(len(kept), 'video')} whose files differ and now fail, such as "
-            f"{paths[kept[0]['key']]!r}: {kept[0]['error']}. Each run tries them again; put the files right or remove "
-            "them, or add --replace to set those samples aside."
-        ]
+def _is_many(count: int, *, among: int) -> bool:
+    is_most = count > among / 2
+    is_large_share = count > _FEW_SAMPLES and count > among * _MANY_SHARE
+    return is_most or is_large_share
 
 
-def _is_much(count: int, *, of: int) -> bool:
-    return count > of / 2 or count > max(_FEW_SAMPLES, of * _MUCH_SHARE)
-
-
-def _paths(rows: pa.Table) -> dict[str, str]:
+def _paths(rows: pa.Table) -> PathsByKey:
     return dict(zip(rows["key"].to_pylist(), rows["path"].to_pylist(), strict=True))

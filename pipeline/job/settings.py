@@ -5,11 +5,19 @@ from typing import Literal
 
 from ...core.settings import check_settings, setting
 
+# What `retry` takes: a status of failure, all of those, or the samples of an earlier processing version. The statuses
+# are spelled out, since `--help` reads this module and must not wait for the schema to load pyarrow.
 Cause = Literal["no_face", "unreadable", "too_large", "timeout", "crashed", "all", "outdated"]
+
+# The default timeout is meant to catch only a video that hangs, so both of its parts are generous.
+_BASE_TIMEOUT_S = 300
+_TIMEOUT_S_PER_MEGABYTE = 30
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobSettings:
+    """How one run of `preprocess` goes about its work."""
+
     workers: int | None = setting(None, "How many videos to process at once; by default one per core.", minimum=1)
     address: str | None = setting(None, "Join a running Ray cluster: auto or HOST:PORT. Without it, Ray starts here.")
     limit: int | None = setting(None, "Process a fair sample of this many videos, and project the whole.", minimum=1)
@@ -35,5 +43,18 @@ class JobSettings:
     def __post_init__(self) -> None:
         check_settings(self)
 
+    @property
+    def renews_outdated(self) -> bool:
+        """Whether the samples of earlier processing versions are to be made again."""
+        return "outdated" in self.retry
+
+    @property
+    def gpus_per_worker(self) -> float:
+        """The share of a GPU that each worker reserves."""
+        return self.gpu_share if self.device == "cuda" else 0
+
     def timeout_for(self, source_bytes: int) -> float:
-        return self.timeout or 300 + 30 * source_bytes / 1e6
+        """The seconds that a video of this size may take."""
+        if self.timeout is not None:
+            return self.timeout
+        return _BASE_TIMEOUT_S + _TIMEOUT_S_PER_MEGABYTE * source_bytes / 1e6

@@ -1,4 +1,7 @@
-"""What runs on Ray's workers, as plain functions."""
+"""What runs on Ray's workers.
+
+Any task may be the first in its worker, so each that reaches storage begins with `restore_home`, for `~/.aws`.
+"""
 
 import functools
 import importlib.metadata
@@ -13,45 +16,75 @@ from zlib_ng.zlib_ng import crc32
 
 from ...core.errors import AvshardsError
 from ...core.storage import Location, telling_refusals, with_retries
-from ..cluster.connection import restore_home
+from ...manifests.rows import ManifestRow
+from ...manifests.schema import Status
+from ..cluster.privacy import restore_home
 from ..processing_version import PROCESSING_VERSION
 from ..settings import PreprocessSettings
 from ..shards.records import Row, commit_shard, shard_name
 from ..shards.shard import Body
 from ..spool import Joined
 
+# A video that crashes its worker at once may take the report of its start along, and would then never be blamed. So a
+# video that has failed before waits this long for the report to leave.
 _REPORT_DELAY_S = 0.2
+# An exception's text can be of any length, and it goes into the manifest.
+_MOST_ERROR_CHARACTERS = 500
+# Of the second of silence that makes a worker load its audio libraries.
+_WARM_UP_SAMPLE_RATE = 16000
 
-restore_home()
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Work:
     """What every video of a build shares."""
 
-    root: Location
+    root: Location  # that the videos' paths are relative to
     settings: PreprocessSettings
     device: str
     process: Callable[..., Any] | None = None  # takes the place of `process_video`
 
 
-def run_video(work: Work, lease: Location, row: Row, shard_number: int, suspect: bool) -> Iterator[Any]:
-    """Yields the node's id when the video's clock starts, then its results, then the body if that is yet to be stored.
+def video_task(work: Work, lease: Location, *, gpus: float) -> Any:
+    """Make the Ray task that calls `run_video` for one build, on one core and this share of a GPU."""
 
-    A long video's body is too large to hand on, so it is written here, as the only sample of shard `shard_number`.
-    An OSError is storage's fault and propagates. Any other exception is the video's.
+    # In a closure, `work` travels to each worker once. As an argument it would be fetched for every video.
+    def run(row: ManifestRow, shard_number: int, is_retry: bool) -> Iterator[Any]:
+        yield from run_video(work, lease, row, shard_number, is_retry)
+
+    # Without `max_calls=0`, Ray would start a fresh worker for every task that has a GPU.
+    return ray.remote(num_cpus=1, num_gpus=gpus, max_retries=0, max_calls=0)(run)
+
+
+def run_video(work: Work, lease: Location, row: ManifestRow, shard_number: int, is_retry: bool) -> Iterator[Any]:
+    """Turn one video into a sample.
+
+    Args:
+        work: What all videos share.
+        lease: The driver's lease, which lies in the cache.
+        row: The video's key, path and labels.
+        shard_number: For a long video, whose body is too large to hand on, and is written here as a shard of its own.
+        is_retry: Whether an earlier attempt has failed.
+
+    Yields:
+        First the node's id, which starts the video's clock. Then the video's results, as columns of the manifest.
+        Last the sample's body as uint8 [bytes], unless there is none or it is stored already.
+
+    Raises:
+        OSError: Storage failed. Any other exception in processing is the video's fault, and becomes its status.
+        AvshardsError: A long video's shard cannot be written.
     """
-    process = work.process or _process_video(work.settings.cropped, work.device)
+    restore_home()
+    process = work.process or _load_process_video(work.settings.cropped, work.device)
     with telling_refusals(), (work.root / row["path"]).open() as file:
         yield ray.get_runtime_context().get_node_id()
-        if suspect:  # lets that report leave before a crash takes it along
+        if is_retry:
             time.sleep(_REPORT_DELAY_S)
         try:
             video = process(file, key=row["key"], settings=work.settings, device=work.device)
         except OSError:
             raise
         except Exception as error:
-            yield {"status": "crashed", "error": " ".join(f"{type(error).__name__}: {error}".split())[:500]}
+            yield _as_crashed(error)
             return
     if video.sample is None:
         yield video.row
@@ -59,7 +92,8 @@ def run_video(work: Work, lease: Location, row: Row, shard_number: int, suspect:
 
     body = video.sample.body
     results = {"processing_version": PROCESSING_VERSION} | video.row | {"sample_crc": _crc_of(body)}
-    if isinstance(body, Joined):
+    is_long = isinstance(body, Joined)
+    if is_long:
         yield _store_alone(lease, shard_number, row | results, body)
     else:
         yield results
@@ -67,17 +101,63 @@ def run_video(work: Work, lease: Location, row: Row, shard_number: int, suspect:
 
 
 def store_shard(lease: Location, name: str, rows: list[Row], *bodies: np.ndarray) -> list[Row]:
+    """Write a shard and its record into the cache that holds `lease`. Returns the rows with their places."""
+    restore_home()
     return _commit(lease, name, rows, [body.data for body in bodies])
 
 
+def node_problem(lease: Location, video: Location, driver_version: str) -> str | None:
+    """Why this node cannot work on the build, worded to follow its address; None if it can."""
+    restore_home()
+    installed = importlib.metadata.version("avshards")
+    if installed != driver_version:
+        return f"has avshards {installed}, and the driver has {driver_version}; install the same on every node"
+    return _access_problem(lease, f"cache {lease.parent}") or _access_problem(video, f"video {video}")
+
+
+def answer() -> None:
+    """Show that a node is alive, by running at all."""
+
+
 def cannot_write(cache: Location, cause: str) -> AvshardsError:
+    """The error that stops a build whose shards cannot be stored."""
     return AvshardsError(
         f"Cannot write to {cache}: {cause.rstrip('.')}. "
         "Finished shards are kept; put that right and run the same command again."
     )
 
 
+@functools.cache
+def _load_process_video(cropped: bool, device: str) -> Callable[..., Any]:
+    """Load all that takes seconds, so that neither its time nor its failure is put down to a video."""
+    from ..media.mel import log_mel
+    from ..video import process_video, set_up_worker
+
+    set_up_worker()
+    log_mel(np.zeros(_WARM_UP_SAMPLE_RATE, np.float32), _WARM_UP_SAMPLE_RATE)
+    if not cropped:
+        from ..faces.detector import detector_on
+
+        detector_on(device)
+    return process_video
+
+
+def _as_crashed(error: Exception) -> ManifestRow:
+    one_line = " ".join(f"{type(error).__name__}: {error}".split())
+    return {"status": Status.CRASHED, "error": one_line[:_MOST_ERROR_CHARACTERS]}
+
+
+def _crc_of(body: bytes | Joined) -> int:
+    if not isinstance(body, Joined):
+        return crc32(body)
+    crc = 0
+    for part in body:
+        crc = crc32(part, crc)
+    return crc
+
+
 def _store_alone(lease: Location, shard_number: int, row: Row, body: Joined) -> Row:
+    """Write a long video's sample as a shard of its own. Returns the row with its place."""
     try:
         (placed,) = _commit(lease, shard_name(shard_number, [row]), [row], [body])
     except OSError as error:  # as such it would be put down to the source, and the video done all over again
@@ -87,6 +167,7 @@ def _store_alone(lease: Location, shard_number: int, row: Row, body: Joined) -> 
 
 def _commit(lease: Location, name: str, rows: list[Row], bodies: Sequence[Body]) -> list[Row]:
     def attempt() -> list[Row]:
+        # A node that lacks the shared disk would write to its own, where nobody finds the shard.
         if not lease.exists():
             raise OSError(f"the worker on {ray.util.get_node_ip_address()} does not see the cache as the driver does")
         return commit_shard(lease.parent, name, rows, bodies)
@@ -94,41 +175,10 @@ def _commit(lease: Location, name: str, rows: list[Row], bodies: Sequence[Body])
     return with_retries(attempt)
 
 
-def _crc_of(body: bytes | Joined) -> int:
-    crc = 0
-    for part in body if isinstance(body, Joined) else [body]:
-        crc = crc32(part, crc)
-    return crc
-
-
-def node_problem(lease: Location, video: Location, version: str) -> str | None:
-    """Why this node cannot work on the build, if it cannot."""
-    installed = importlib.metadata.version("avshards")
-    if installed != version:
-        return f"has avshards {installed}, and the driver has {version}; install the same on every node"
-    for place, named, what in ((lease, lease.parent, "cache"), (video, video, "video")):
-        try:
-            if not place.exists():
-                return f"does not see the {what} {named}; use s3:// or a disk that every node mounts at that path"
-        except OSError as error:
-            return f"cannot reach the {what} {named}: {error}"
-    return None
-
-
-def answer() -> None:
-    """Shows that a node is alive."""
-
-
-@functools.cache
-def _process_video(cropped: bool, device: str) -> Callable[..., Any]:
-    """Loads all that takes seconds, so that neither its time nor its failure is put down to a video."""
-    from ..media.mel import log_mel
-    from ..video import process_video, set_up_worker
-
-    set_up_worker()
-    log_mel(np.zeros(16000, np.float32), 16000)
-    if not cropped:
-        from ..faces.detector import detector_on
-
-        detector_on(device)
-    return process_video
+def _access_problem(file: Location, description: str) -> str | None:
+    try:
+        if file.exists():
+            return None
+    except OSError as error:
+        return f"cannot reach the {description}: {error}"
+    return f"does not see the {description}; use s3:// or a disk that every node mounts at that path"

@@ -12,7 +12,8 @@ import numpy as np
 from avshards.core.digests import content_hash
 from avshards.core.storage import Location
 from avshards.manifests.store import read_manifest
-from avshards.pipeline.job.build import preprocess
+from avshards.pipeline.job.build import run_build
+from avshards.pipeline.job.planning import BuildRequest
 from avshards.pipeline.job.settings import JobSettings
 from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, pack_sample
 from avshards.pipeline.spool import IN_MEMORY_BYTES, Spool
@@ -32,7 +33,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored if a shell p
 ours = Build(pathlib.Path.cwd())
 def before(name, attempt):
     BEFORE
-build.preprocess = functools.partial(build.preprocess, process=ours.stand_in(before))
+build.run_build = functools.partial(build.run_build, process=ours.stand_in(before))
 try:
     main(["preprocess", "videos", "cache", "--shard-megabytes", "0.36", *sys.argv[1:]])
 finally:
@@ -57,8 +58,8 @@ class Build:
     def run(self, before=None, *, source=None, settings=None, **job):
         """`before(name, attempt)` runs on the worker, and may return a failure's status."""
         job = JobSettings(**{"shard_megabytes": 3 * SAMPLE_BYTES / 1e6, "face_weights": str(self.log / "none")} | job)
-        source = source or self.source
-        return preprocess(source, self.cache, settings=settings, job_settings=job, process=self.stand_in(before))
+        request = BuildRequest(source=source or self.source, cache=Location.of(self.cache), settings=settings, job=job)
+        return run_build(request, process=self.stand_in(before))
 
     def start(self, *arguments, before="pass", prefix=(), **variables):
         """The command in a process group of its own, left to set Ray up itself. `before` is a function's body."""

@@ -13,7 +13,8 @@ import pytest
 from avshards.core import storage
 from avshards.core.errors import AvshardsError
 from avshards.pipeline import verify
-from avshards.pipeline.cluster.connection import private_environment, private_head, ray_session
+from avshards.pipeline.cluster.connection import ray_session
+from avshards.pipeline.cluster.privacy import private_environment, private_head
 from support.builds import Build, names
 
 NAMES = names(6)

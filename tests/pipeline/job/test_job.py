@@ -1,6 +1,9 @@
 """The command on real encoded videos, from local and S3 storage."""
 
+import os
 import shutil
+import subprocess
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -128,17 +131,33 @@ def test_source_and_cache_on_s3(cli, tmp_path, s3):
     assert SECRET not in f"{written} {first} {second} {manifest.to_pylist()} {manifest.schema.metadata}"
 
 
-def test_workers_have_the_users_home_and_one_thread():
+@pytest.mark.parametrize("task", ["run_video", "store_shard", "node_problem"])
+def test_each_task_that_reaches_storage_has_the_users_home_and_one_thread(tmp_path, task):
     import ray
 
+    file = Location.of(tmp_path / "file")
+    file.write_bytes(b"")
+
     def surroundings():
-        import os
+        from avshards.pipeline.job import tasks
 
-        import avshards.pipeline.job.tasks  # noqa: F401
-
+        os.environ["HOME"] = "/of/the/head"  # as in a worker that has run no task yet
+        if task == "run_video":
+            work = tasks.Work(root=file.parent, settings=None, device="cpu", process=print)
+            next(tasks.run_video(work, file, {"path": file.name}, 0, False))
+        elif task == "store_shard":
+            tasks.store_shard(file, "empty.tar", [])
+        else:
+            tasks.node_problem(file, file, "")
         return Path.home(), os.environ["OMP_NUM_THREADS"]
 
     assert ray.get(ray.remote(surroundings).remote()) == (Path.home(), "1")
+
+
+def test_importing_the_tasks_leaves_the_home_alone():
+    program = "import os, avshards.pipeline.job.tasks; print(os.environ['HOME'])"
+    environment = os.environ | {"HOME": "/of/the/head", "AVSHARDS_REAL_HOME": "/of/the/user"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "/of/the/head\n"
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,7 @@ def test_new_files_of_the_same_people_keep_their_split(built):
 
 
 def test_a_stop_between_replacing_and_discarding_sets_nothing_aside(built):
-    def interrupt(ledger, suspect):
+    def interrupt(writer, suspect):
         raise KeyboardInterrupt
 
     metadata = read_manifest(built.cache).schema.metadata

@@ -23,6 +23,7 @@ from avshards.core.storage import Location
 from avshards.manifests import read_manifest, scan
 from avshards.pipeline import verify
 from avshards.pipeline.job import build as building
+from avshards.pipeline.job.processing import Throughput
 from avshards.pipeline.shards.records import commit_shard, shard_name
 from avshards.pipeline.shards.shard import LABEL_COLUMNS
 from avshards.pipeline.shards.verification import mark_for_rebuilding
@@ -40,25 +41,25 @@ class Killed(BaseException):
     pass
 
 
-def process_here(videos, found, chosen, ledger, job, progress, process):
+def process_here(plan, writer, process):
     """In place of Ray: two samples to a shard."""
-    rows = videos.select(["key", "dataset", *LABEL_COLUMNS, "source_bytes", "source_mtime_ns"]).to_pylist()
+    rows = plan.videos.select(["key", "dataset", *LABEL_COLUMNS, "source_bytes", "source_mtime_ns"]).to_pylist()
     for start in range(0, len(rows), 2):
         finished, bodies = [], []
         for row in rows[start : start + 2]:
-            with (found.root / row["path"]).open() as file:
-                video = process(file, key=row["key"], settings=chosen, device="cpu")
+            with (plan.scan.root / row["path"]).open() as file:
+                video = process(file, key=row["key"], settings=plan.settings, device="cpu")
             if video.sample is None:
-                ledger.add([row | video.row])
+                writer.add([row | video.row])
                 continue
             finished.append(row | video.row | {"processing_version": 1, "sample_crc": zlib.crc32(video.sample.body)})
             bodies.append(video.sample.body)
         if finished:
-            ledger.add(commit_shard(ledger.cache, shard_name(ledger.next_shard_number(), finished), finished, bodies))
+            writer.add(commit_shard(writer.cache, shard_name(writer.next_shard_number(), finished), finished, bodies))
         if start % 4:
-            ledger.save()
-    ledger.save()
-    return 1, 0.0
+            writer.save()
+    writer.save()
+    return Throughput(workers=1, seconds=0.0)
 
 
 @contextmanager
@@ -99,7 +100,7 @@ class CacheHistory(RuleBasedStateMachine):
         super().__init__()
         self.cleanup = ExitStack()
         self.folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()))
-        self.cleanup.enter_context(patch.object(building, "_process", process_here))
+        self.cleanup.enter_context(patch.object(building, "process_videos", process_here))
         self.cleanup.enter_context(patch.object(os, "fsync"))
         self.build = Build(self.folder)
         self.build.sample_bytes = 100

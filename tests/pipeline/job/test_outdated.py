@@ -82,9 +82,7 @@ def test_a_sample_is_kept_where_its_video_has_gone_or_fails(later, cli, monkeypa
         return "no_face" if name == "v01" else None
 
     (later.source / "v00.mp4").unlink()
-    monkeypatch.setattr(
-        building, "preprocess", functools.partial(building.preprocess, process=later.stand_in(fail_some))
-    )
+    monkeypatch.setattr(building, "run_build", functools.partial(building.run_build, process=later.stand_in(fail_some)))
     status, output, _ = cli("preprocess", later.source, later.cache, "--retry", "outdated")
     assert status == 1
     assert "Kept 2 outdated samples that could not be made again" in output
@@ -93,8 +91,8 @@ def test_a_sample_is_kept_where_its_video_has_gone_or_fails(later, cli, monkeypa
 
 
 def test_a_stop_in_the_middle_loses_nothing_and_keeps_the_work_done(later):
-    def stop_at_the_end(ledger, suspect):
-        if NEW in ledger.manifest["processing_version"].to_pylist():
+    def stop_at_the_end(writer, suspect):
+        if NEW in writer.manifest["processing_version"].to_pylist():
             raise KeyboardInterrupt
 
     before = read_manifest(later.cache)
