@@ -126,6 +126,8 @@ class Dispatcher:
         except BaseException:
             self._wind_down()
             raise
+        # Work is left here only if a program's own handler took the interruption, and raised nothing.
+        self._wind_down()
 
     def _step(self) -> bool:
         """Submit videos, wait for up to a tick, and deal with what has ended. Returns whether any work is left."""

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+import time
 
 import pytest
 
@@ -161,6 +163,25 @@ def test_shards_written_after_the_last_save_of_the_manifest_are_adopted(fresh):
     write_manifest(fresh.cache, earlier)
     assert fresh.run().processed == 0
     assert_consistent(fresh)
+
+
+def test_finished_videos_are_stored_where_the_callers_own_handler_takes_a_signal(fresh):
+    driver, log = os.getpid(), fresh.log
+
+    def signal_during_the_third(name, attempt):
+        if len(log.read_text().split()) == 3:
+            os.kill(driver, signal.SIGTERM)
+            time.sleep(600)
+
+    received = []
+    usual_handler = signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))
+    try:
+        summary = fresh.run(signal_during_the_third, workers=1)
+    finally:
+        signal.signal(signal.SIGTERM, usual_handler)
+    assert received == [signal.SIGTERM]
+    assert (summary.processed, summary.unfinished) == (2, 5)
+    assert fresh.stored() == sorted(log.read_text().split()[:2])
 
 
 def test_a_deleted_manifest_is_rebuilt_from_the_records(built):
