@@ -20,6 +20,7 @@ from pyarrow import fs
 
 from .errors import AvshardsError
 from .local_paths import is_utf8, printable, without_detours
+from .spool import TemporaryFolderError
 
 S3 = "s3://"
 PARTIAL_SUFFIX = ".partial"
@@ -144,8 +145,13 @@ class Location:
                 yield stream
         elif large:
             with tempfile.TemporaryFile() as waiting:
-                yield pa.PythonFile(waiting, "w")
-                waiting.seek(0)
+                try:
+                    yield pa.PythonFile(waiting, "w")
+                    waiting.seek(0)
+                except OSError as error:
+                    if error.errno == errno.ENOSPC:  # S3 is never full
+                        raise TemporaryFolderError.of(error) from error
+                    raise
                 _uninterrupted(functools.partial(self._upload_file, waiting))
         else:
             whole = pa.BufferOutputStream()

@@ -19,6 +19,8 @@ import torch
 
 from ..core.digests import content_hash
 from ..core.memory import keep_freed_frames
+from ..core.spool import Spool, writing_temporary_file
+from ..manifests.rows import ManifestRow
 from ..manifests.schema import Status
 from .faces.boxes import longer_sides
 from .faces.whole_frames import whole_frame_track
@@ -38,9 +40,7 @@ from .media.sound import Sound, read_sound
 from .perturb.plan import plan_for
 from .settings import PreprocessSettings
 from .shards.images import SUFFIXES
-from .shards.records import Row
 from .shards.sample_writer import EncodedTrack, EncodedVideo, FaceState, PackedSample, pack_sample
-from .spool import Spool, writing_temporary_file
 
 # A larger source is copied to a temporary file, so that it leaves a worker's memory to the frames.
 _COPY_IN_MEMORY_BYTES = 128 * 2**20
@@ -52,7 +52,7 @@ _COPY_PART_BYTES = 16 * 2**20
 class ProcessedVideo:
     """What became of a video. Only one whose status is `ok` has a sample."""
 
-    row: Row  # the manifest's measured columns; for a sample, also its size and its index's
+    row: ManifestRow  # the manifest's measured columns; for a sample, also its size and its index's
     sample: PackedSample | None
 
 
@@ -85,7 +85,7 @@ def process_video(
     """
     started = time.perf_counter()
     processor = _Processor(key, settings, device, spool or Spool())
-    outcome: Row = {"status": Status.OK, "error": None}
+    outcome: ManifestRow = {"status": Status.OK, "error": None}
     sample = None
     try:
         with _local_copy(file) as copy:
@@ -147,7 +147,7 @@ class _Processor:
         self._device = device
         self._spool = spool
         self._stamps_s: list[float | None] = []  # of the pictures so far
-        self.measured: Row = {}
+        self.measured: ManifestRow = {}
 
     def make_sample(self, file: BinaryIO) -> PackedSample:
         """Raises `RefusedVideoError` where the video gives none."""
@@ -230,7 +230,7 @@ def _duration_s(times_s: np.ndarray, frame_step_s: float) -> float:
     return last_start_s * num_frames / (num_frames - 1)
 
 
-def _footage_columns(footage: _Footage, facts: VideoFacts) -> Row:
+def _footage_columns(footage: _Footage, facts: VideoFacts) -> ManifestRow:
     num_frames = len(footage.clock.times_s)
     return {
         "num_frames": num_frames,
@@ -242,7 +242,7 @@ def _footage_columns(footage: _Footage, facts: VideoFacts) -> Row:
     }
 
 
-def _sound_columns(sound: Sound, video_duration_s: float) -> Row:
+def _sound_columns(sound: Sound, video_duration_s: float) -> ManifestRow:
     leading_s, trailing_s = edge_silence_s(sound.samples, sound.sample_rate)
     return {
         "audio_codec": sound.codec,
@@ -256,7 +256,7 @@ def _sound_columns(sound: Sound, video_duration_s: float) -> Row:
     }
 
 
-def _face_columns(main_track: EncodedTrack) -> Row:
+def _face_columns(main_track: EncodedTrack) -> ManifestRow:
     is_detected = main_track.states == FaceState.DETECTED
     sizes_px = longer_sides(main_track.face_boxes[is_detected])
     return {
@@ -266,5 +266,5 @@ def _face_columns(main_track: EncodedTrack) -> Row:
     }
 
 
-def _sample_columns(sample: PackedSample) -> Row:
+def _sample_columns(sample: PackedSample) -> ManifestRow:
     return {"sample_bytes": len(sample.body), "index_bytes": sample.index_bytes, "index_crc": sample.index_crc}

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from ...core.spool import Spool, SpooledBytes
 from ..media.picture import Picture, upright_transform
-from ..spool import Spool, SpooledBytes
 from .boxes import squares
 
 # The patch has this side in pixels, and covers this many box sides. So the face fills rows 16 to 48.

@@ -4,10 +4,10 @@ from collections import deque
 
 import numpy as np
 
+from ...core.spool import Spool
 from ..media.picture import Picture
 from ..settings import PreprocessSettings
 from ..shards.images import encode_image
-from ..spool import Spool
 from .framing import crop_transforms
 from .tracklet import Crops, Tracklet
 

@@ -8,10 +8,10 @@ who came on screen last. A tracklet that matches nobody is a new person. No link
 
 from collections.abc import Iterable
 
+from ...core.spool import Spool
 from ..media.picture import Picture
 from ..settings import PreprocessSettings
 from ..shards.sample_writer import EncodedTrack
-from ..spool import Spool
 from .appearance import closest_pairs
 from .detector import detector_on
 from .person import Person, track_of

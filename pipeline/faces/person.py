@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...core.spool import Piece
 from ..settings import PreprocessSettings
 from ..shards.images import encode_image
 from ..shards.sample_writer import EncodedTrack, FaceState
-from ..spool import Piece
 from .appearance import KeptAppearance
 from .boxes import longer_sides
 from .tracklet import Crops, Tracklet

@@ -14,9 +14,9 @@ cropping across a short gap. So a video is decoded once, and its length does not
 
 import numpy as np
 
+from ...core.spool import Spool
 from ..media.picture import Picture
 from ..settings import PreprocessSettings
-from ..spool import Spool
 from .appearance import Appearance, KeptAppearance
 from .boxes import longer_sides, overlaps, squares
 from .cropping import Cropper, HeldPictures

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..spool import Piece
+from ...core.spool import Piece
 from .appearance import KeptAppearance
 from .boxes import centres
 from .detector import Face

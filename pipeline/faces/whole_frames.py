@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...core.spool import Spool
 from ..media.picture import Picture, upright_transform
 from ..settings import PreprocessSettings
 from ..shards.images import encode_image
 from ..shards.sample_writer import EncodedTrack, FaceState
-from ..spool import Spool
 
 
 def whole_frame_track(pictures: Iterable[Picture], settings: PreprocessSettings, spool: Spool) -> EncodedTrack:

@@ -16,9 +16,10 @@ from ...core.partial_files import remove_partial_files
 from ...core.storage import Location, with_retries
 from ...core.text import counted
 from ...manifests.results import RESULT_COLUMNS, SOURCE_COLUMNS, as_lost
+from ...manifests.rows import ManifestRow
 from ..shards.bodies import BodyReader
 from ..shards.contents import intact
-from ..shards.records import RECORDS_FOLDER, Row, commit_shard, rows_by_shard, shard_name, shard_sizes, stale_shards
+from ..shards.records import RECORDS_FOLDER, commit_shard, rows_by_shard, shard_name, shard_sizes, stale_shards
 from ..shards.sample_reader import DamagedSampleError
 from ..shards.shard import SHARDS_FOLDER
 from .discarding import discard
@@ -75,7 +76,7 @@ def _rewrite(writer: ManifestWriter, names: list[str]) -> int:
     return len(affected) - len(copied)
 
 
-def _copy_intact(cache: Location, rows: list[Row], new_number: int) -> list[Row]:
+def _copy_intact(cache: Location, rows: list[ManifestRow], new_number: int) -> list[ManifestRow]:
     """Copy those of one shard's samples that are intact. Returns their rows, with their new places."""
     try:
         return _copy(cache, rows, new_number)
@@ -87,10 +88,10 @@ def _copy_intact(cache: Location, rows: list[Row], new_number: int) -> list[Row]
         return _copy(cache, intact_rows, new_number)
 
 
-def _copy(cache: Location, rows: list[Row], new_number: int) -> list[Row]:
+def _copy(cache: Location, rows: list[ManifestRow], new_number: int) -> list[ManifestRow]:
     """Write these samples as a new shard. If one is damaged, this raises and no shard appears."""
 
-    def attempt() -> list[Row]:
+    def attempt() -> list[ManifestRow]:
         with closing(BodyReader(cache)) as reader:
             bodies = [reader.parts(row) for row in rows]
             return commit_shard(cache, shard_name(new_number, rows), rows, bodies)

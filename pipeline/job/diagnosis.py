@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
 from ...core.errors import AvshardsError
+from ...core.spool import TemporaryFolderError
 from ...core.storage import Location
 from ...manifests.schema import Status
 from .nodes import describe
@@ -35,7 +36,17 @@ class TransientFailure:
     reason: str
 
 
-def diagnose(error: RayError, root: Location, path: str, *, has_started: bool) -> Fault | Suspicion | TransientFailure:
+@dataclass(frozen=True)
+class Postponement:
+    """The worker lacks room for this video. That is not the video's fault, and trying again at once would not help."""
+
+    reason: str
+
+
+Diagnosis = Fault | Suspicion | TransientFailure | Postponement
+
+
+def diagnose(error: RayError, root: Location, path: str, *, has_started: bool) -> Diagnosis:
     """Say what the failure of a video's task means.
 
     Args:
@@ -61,9 +72,11 @@ def timed_out(timeout_s: float) -> Suspicion:
     return Suspicion(Fault(Status.TIMEOUT, f"it did not finish in {timeout_s:.0f} s, twice; see --timeout"))
 
 
-def _diagnose_exception(error: RayTaskError, root: Location, path: str) -> Fault | TransientFailure:
+def _diagnose_exception(error: RayTaskError, root: Location, path: str) -> Diagnosis:
     """Diagnose a task that raised, and whose worker lives on."""
     cause = error.cause
+    if isinstance(cause, TemporaryFolderError):
+        return Postponement(str(cause))
     if isinstance(cause, PermissionError):
         return Fault(Status.UNREADABLE, "there is no permission to read it")
     if isinstance(cause, FileNotFoundError) and _has_gone_alone(root, path):

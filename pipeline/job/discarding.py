@@ -17,9 +17,10 @@ import pyarrow.compute as pc
 from ...core.storage import Location, with_retries
 from ...core.text import counted
 from ...manifests.results import has_key_in
+from ...manifests.rows import ManifestRow
 from ..shards.bodies import crc_of_span
 from ..shards.contents import intact, samples_in
-from ..shards.records import Row, record_of, rows_by_shard, shard_sizes
+from ..shards.records import record_of, rows_by_shard, shard_sizes
 from ..shards.shard import SHARDS_FOLDER
 from .manifest_writer import ManifestWriter, SampleId
 from .shard_listing import SHARD_READERS, is_built_shard, shards_named_in
@@ -73,7 +74,7 @@ def set_aside_notes(cache: Location) -> list[str]:
 class _Successors:
     """The manifest's samples that could stand for some old ones, as far as they pass their checksums."""
 
-    def __init__(self, writer: ManifestWriter, old_samples: list[Row]) -> None:
+    def __init__(self, writer: ManifestWriter, old_samples: list[ManifestRow]) -> None:
         checked = _read_back(writer.cache, _related_rows(writer.manifest, old_samples))
         self._replaced_samples = writer.replaced_samples
         self._crc_by_key = {row["key"]: row["sample_crc"] for row in checked}
@@ -81,33 +82,36 @@ class _Successors:
             row["content_hash"]: row["processing_version"] for row in checked if row["content_hash"]
         }
 
-    def exist_for(self, old: Row) -> bool:
+    def exist_for(self, old: ManifestRow) -> bool:
         """Whether an old sample can be deleted without loss."""
         return self._is_copied(old) or self._is_made_again(old) or self._is_replaced(old)
 
-    def _is_copied(self, old: Row) -> bool:
+    def _is_copied(self, old: ManifestRow) -> bool:
         """Whether the very same bytes are stored under its key."""
         return self._crc_by_key.get(old["key"]) == old["sample_crc"]
 
-    def _is_made_again(self, old: Row) -> bool:
+    def _is_made_again(self, old: ManifestRow) -> bool:
         """Whether the same video has a sample under any key, made by the same processing version or a later one."""
-        new_version = self._version_by_hash.get(old.get("content_hash"))
+        content_hash = old.get("content_hash")
+        if content_hash is None:
+            return False
+        new_version = self._version_by_hash.get(content_hash)
         return new_version is not None and new_version >= old["processing_version"]
 
-    def _is_replaced(self, old: Row) -> bool:
+    def _is_replaced(self, old: ManifestRow) -> bool:
         """Whether a build has replaced it on purpose. Of two samples that only share a key, nothing else tells that."""
         has_new_sample = old["key"] in self._crc_by_key
         return has_new_sample and SampleId(old["key"], old["sample_crc"]) in self._replaced_samples
 
 
-def _related_rows(manifest: pa.Table, samples: list[Row]) -> pa.Table:
+def _related_rows(manifest: pa.Table, samples: list[ManifestRow]) -> pa.Table:
     """The rows that have the key of one of `samples`, or were made from the same video."""
     hashes = pa.array([sample.get("content_hash") for sample in samples], pa.string()).drop_null()
     has_same_key = has_key_in(sample["key"] for sample in samples)
     return manifest.filter(has_same_key | pc.field("content_hash").isin(hashes))
 
 
-def _read_back(cache: Location, rows: pa.Table) -> list[Row]:
+def _read_back(cache: Location, rows: pa.Table) -> list[ManifestRow]:
     """Read the samples of these rows from storage, and return those that pass their checksums."""
     rows_of_shard = dict(rows_by_shard(rows, also=("content_hash", "processing_version")))
     with ThreadPoolExecutor(SHARD_READERS) as pool:

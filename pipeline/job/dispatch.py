@@ -37,13 +37,13 @@ from ...manifests.results import as_pending
 from ...manifests.rows import ManifestRow
 from ..cluster.embedded import has_stopped
 from ..cluster.endings import interruptions_held
-from .diagnosis import Fault, Suspicion, TransientFailure, diagnose, timed_out
+from .diagnosis import Fault, Postponement, Suspicion, TransientFailure, diagnose, timed_out
 from .manifest_writer import ManifestWriter
 from .nodes import Capacity, describe, measure_capacity, run_on
 from .packing import FinishedSample, Packer
 from .progress import JobProgress
 from .settings import JobSettings
-from .tasks import Work, answer, video_task
+from .tasks import STORING, Work, answer, video_task
 
 # A worker may die once through no fault of its video, as when a neighbour takes the memory. The messages say "twice".
 _ATTEMPTS_BEFORE_BLAME = 2
@@ -215,8 +215,10 @@ class Dispatcher:
     def _take_result(self, video: _Video) -> None:
         try:
             ray.get(video.task.completed())  # raises if the task did
-            results_reference, *body_references = video.task
-            results = ray.get(results_reference)
+            results = ray.get(next(video.task))
+            if results == STORING:
+                results = ray.get(next(video.task))
+            body_references = list(video.task)
         except RayError as error:
             self._handle_failure(video, error)
             return
@@ -234,7 +236,11 @@ class Dispatcher:
 
     def _cancel_overdue_tasks(self, now: float) -> None:
         for reference, video in list(self._awaited.items()):
-            if now > video.deadline and not _ready_now([reference]):
+            if now <= video.deadline:
+                continue
+            # A task that has reported again is done with its video. Storing gigabytes may take any time.
+            is_processed = video.task.next_ready() or _ready_now([reference])
+            if not is_processed:
                 del self._awaited[reference]
                 ray.cancel(video.task, force=True)
                 self._suspect(video, timed_out(self._timeout_s(video)))
@@ -253,6 +259,8 @@ class Dispatcher:
                 self._suspect(video, suspicion)
             case TransientFailure(reason):
                 self._retry_later(video, reason)
+            case Postponement(reason):
+                self._postpone(video, reason)
 
     def _suspect(self, video: _Video, suspicion: Suspicion) -> None:
         """Ask the video's node for a sign of life, for `_judge`."""
@@ -286,15 +294,19 @@ class Dispatcher:
     def _retry_later(self, video: _Video, reason: str) -> None:
         """After a transient failure, wait longer each time. Once the delays are used up, leave it to the next run."""
         if video.transient_failures >= len(storage.RETRY_DELAYS_S):
-            self._postpone(video, reason)
+            self._postpone(video, f"storage or the cluster kept failing: {reason}")
+            self._stop_if_all_keep_failing(reason)
             return
         video.retry_at = time.monotonic() + storage.RETRY_DELAYS_S[video.transient_failures]
         video.transient_failures += 1
         self._delayed.append(video)
 
     def _postpone(self, video: _Video, reason: str) -> None:
-        self._writer.add(as_pending([video.row["key"]], error=f"storage or the cluster kept failing: {reason}"))
+        """Leave a video pending, for the next run."""
+        self._writer.add(as_pending([video.row["key"]], error=reason))
         self._progress.count_postponed()
+
+    def _stop_if_all_keep_failing(self, reason: str) -> None:
         self._postponed_in_a_row += 1
         if self._postponed_in_a_row >= _MOST_POSTPONED_IN_A_ROW:
             raise AvshardsError(

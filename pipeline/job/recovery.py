@@ -27,7 +27,7 @@ from ...manifests.schema import STORED, manifest_from_rows
 from ...manifests.sources import Scan
 from ...manifests.store import MANIFEST_FILE, read_manifest, read_record
 from ..shards.contents import intact, samples_in
-from ..shards.records import Row, body_end, shard_number, shard_sizes, stale_shards
+from ..shards.records import body_end, shard_number, shard_sizes, stale_shards
 from ..shards.shard import LABEL_COLUMNS
 from .new_samples import with_samples
 from .shard_listing import SHARD_READERS, is_built_shard, shards_named_in
@@ -81,7 +81,7 @@ def _rows_out_of_reach(manifest: pa.Table, sizes: dict[str, int]) -> pa.Table:
     return manifest.filter(has_key_in(keys))
 
 
-def _find_adoptable(cache: Location, sizes: dict[str, int], manifest: pa.Table) -> list[Row]:
+def _find_adoptable(cache: Location, sizes: dict[str, int], manifest: pa.Table) -> list[ManifestRow]:
     """The checked samples in these shards that the manifest is to name, one for each video.
 
     `sizes` has the shards oldest first, and where several hold a video, the last counts.
@@ -89,7 +89,7 @@ def _find_adoptable(cache: Location, sizes: dict[str, int], manifest: pa.Table) 
     stored = manifest.select(["key", "shard", "sample_crc", "processing_version"]).filter(IS_STORED)
     listed = {row["key"]: row for row in stored.to_pylist()}
 
-    def adoptable_in(name: str) -> list[Row]:
+    def adoptable_in(name: str) -> list[ManifestRow]:
         samples = samples_in(cache, name, sizes[name]) or []
         wanted = [row for row in samples if row["key"] not in listed or _supersedes(row, listed[row["key"]])]
         return intact(cache, name, wanted)
@@ -99,7 +99,7 @@ def _find_adoptable(cache: Location, sizes: dict[str, int], manifest: pa.Table) 
     return list(latest.values())
 
 
-def _supersedes(found: Row, listed: ManifestRow) -> bool:
+def _supersedes(found: ManifestRow, listed: ManifestRow) -> bool:
     """Whether a shard's sample was made after the manifest's, as when a run was killed before it saved."""
     if found["processing_version"] != listed["processing_version"]:
         return found["processing_version"] > listed["processing_version"]
@@ -108,18 +108,18 @@ def _supersedes(found: Row, listed: ManifestRow) -> bool:
     return shard_number(found["shard"]) > shard_number(listed["shard"])
 
 
-def _with_what_was_known(adopted: list[Row], gone: pa.Table) -> list[Row]:
+def _with_what_was_known(adopted: list[ManifestRow], gone: pa.Table) -> list[ManifestRow]:
     """Give a sample that has only moved to another shard its old row, which says more than its bytes do."""
     old_rows = {(row["key"], row["sample_crc"]): row for row in gone.to_pylist()}
     completed = []
     for row in adopted:
         fullest = old_rows.get((row["key"], row["sample_crc"]), row)
-        new_place = {name: row[name] for name in STORED.names}
+        new_place = {name: value for name, value in row.items() if name in STORED.names}
         completed.append(fullest | new_place)
     return completed
 
 
-def _with_adopted(cache: Location, manifest: pa.Table, adopted: list[Row]) -> pa.Table:
+def _with_adopted(cache: Location, manifest: pa.Table, adopted: list[ManifestRow]) -> pa.Table:
     """`manifest` with each adopted sample in its video's row, or in a new row where the video has none."""
     keys = set(manifest["key"].to_pylist())
     with_row = [row for row in adopted if row["key"] in keys]
@@ -130,7 +130,7 @@ def _with_adopted(cache: Location, manifest: pa.Table, adopted: list[Row]) -> pa
     return pa.concat_tables([manifest, new_rows], promote_options="default")
 
 
-def _notes(adopted: list[Row], gone: pa.Table) -> list[str]:
+def _notes(adopted: list[ManifestRow], gone: pa.Table) -> list[str]:
     notes = []
     unrecorded = [row for row in adopted if row.get("source_bytes") is None]
     if unrecorded:

@@ -15,15 +15,15 @@ import ray
 from zlib_ng.zlib_ng import crc32
 
 from ...core.errors import AvshardsError
+from ...core.spool import Joined
 from ...core.storage import Location, telling_refusals, with_retries
 from ...manifests.rows import ManifestRow
 from ...manifests.schema import Status
 from ..cluster.privacy import restore_home
 from ..processing_version import PROCESSING_VERSION
 from ..settings import PreprocessSettings
-from ..shards.records import Row, commit_shard, shard_name
+from ..shards.records import commit_shard, shard_name
 from ..shards.shard import Body
-from ..spool import Joined
 
 # A video that crashes its worker at once may take the report of its start along, and would then never be blamed. So a
 # video that has failed before waits this long for the report to leave.
@@ -32,6 +32,8 @@ _REPORT_DELAY_S = 0.2
 _MOST_ERROR_CHARACTERS = 500
 # Of the second of silence that makes a worker load its audio libraries.
 _WARM_UP_SAMPLE_RATE = 16000
+
+STORING = "storing"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +69,8 @@ def run_video(work: Work, lease: Location, row: ManifestRow, shard_number: int, 
 
     Yields:
         First the node's id, which starts the video's clock. Then the video's results, as columns of the manifest.
-        Last the sample's body as uint8 [bytes], unless there is none or it is stored already.
+        Last the sample's body as uint8 [bytes], unless there is none or it is stored already. A long video reports
+        `STORING` before its results, which stops its clock.
 
     Raises:
         OSError: Storage failed. Any other exception in processing is the video's fault, and becomes its status.
@@ -94,13 +97,14 @@ def run_video(work: Work, lease: Location, row: ManifestRow, shard_number: int, 
     results = {"processing_version": PROCESSING_VERSION} | video.row | {"sample_crc": _crc_of(body)}
     is_long = isinstance(body, Joined)
     if is_long:
+        yield STORING
         yield _store_alone(lease, shard_number, row | results, body)
     else:
         yield results
         yield np.frombuffer(body, np.uint8)  # an array is read from shared memory without a copy
 
 
-def store_shard(lease: Location, name: str, rows: list[Row], *bodies: np.ndarray) -> list[Row]:
+def store_shard(lease: Location, name: str, rows: list[ManifestRow], *bodies: np.ndarray) -> list[ManifestRow]:
     """Write a shard and its record into the cache that holds `lease`. Returns the rows with their places."""
     restore_home()
     return _commit(lease, name, rows, [body.data for body in bodies])
@@ -156,7 +160,7 @@ def _crc_of(body: bytes | Joined) -> int:
     return crc
 
 
-def _store_alone(lease: Location, shard_number: int, row: Row, body: Joined) -> Row:
+def _store_alone(lease: Location, shard_number: int, row: ManifestRow, body: Joined) -> ManifestRow:
     """Write a long video's sample as a shard of its own. Returns the row with its place."""
     try:
         (placed,) = _commit(lease, shard_name(shard_number, [row]), [row], [body])
@@ -165,8 +169,8 @@ def _store_alone(lease: Location, shard_number: int, row: Row, body: Joined) -> 
     return placed
 
 
-def _commit(lease: Location, name: str, rows: list[Row], bodies: Sequence[Body]) -> list[Row]:
-    def attempt() -> list[Row]:
+def _commit(lease: Location, name: str, rows: list[ManifestRow], bodies: Sequence[Body]) -> list[ManifestRow]:
+    def attempt() -> list[ManifestRow]:
         # A node that lacks the shared disk would write to its own, where nobody finds the shard.
         if not lease.exists():
             raise OSError(f"the worker on {ray.util.get_node_ip_address()} does not see the cache as the driver does")

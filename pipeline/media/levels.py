@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..waveform import FULL_SCALE, Waveform, spans_of
+from .waveform import FULL_SCALE, Waveform, spans_of
 
 # Sound counts as silence where it is this far under the loudest stretch of `MIN_SILENCE_S`.
 SILENCE_DB = 20

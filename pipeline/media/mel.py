@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...core.torch_addons import load_addon
-from ..waveform import FULL_SCALE, Waveform
+from .waveform import FULL_SCALE, Waveform
 
 # The SIMBA paper's spectrogram: samples in a window, samples from one column to the next, and bands.
 N_FFT = 321

@@ -16,11 +16,11 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from ...core.spool import Spool
 from ...manifests.schema import Status
-from ..spool import Spool
-from ..waveform import Waveform
 from .clock import RESTART_S
 from .decoding import RefusedVideoError, check_duration, decode_pictures, open_container, video_stream
+from .waveform import Waveform
 
 # Timestamps are rounded, and jitter in live recordings; samples are moved only for a larger disagreement.
 _MAX_JITTER_S = 0.02

@@ -14,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
+from ...core.spool import Spool
 from ...core.storage import Location, with_retries
+from ...manifests.rows import ManifestRow
 from ...manifests.schema import FIRST_PROCESSING_VERSION, Status
 from ..media.levels import edge_silence_s
-from ..spool import Spool
-from ..waveform import SPAN_SAMPLES, Waveform
+from ..media.waveform import SPAN_SAMPLES, Waveform
 from .bodies import crc_of_span
-from .records import Row, body_end, is_current, recorded_rows
+from .records import body_end, is_current, recorded_rows
 from .sample_writer import FaceState, padding_bytes
 from .shard import SHARDS_FOLDER
 
@@ -33,7 +34,7 @@ _BUFFER_BYTES = 8 * 2**20
 _Members = dict[str, tarfile.TarInfo]
 
 
-def samples_in(cache: Location, name: str, size: int) -> list[Row] | None:
+def samples_in(cache: Location, name: str, size: int) -> list[ManifestRow] | None:
     """The rows of all samples that a shard was written with. `intact` tells which of them it still holds.
 
     Args:
@@ -47,14 +48,14 @@ def samples_in(cache: Location, name: str, size: int) -> list[Row] | None:
     return with_retries(lambda: recorded_rows(cache, name, size) or _rows_from_bytes(cache, name))
 
 
-def intact(cache: Location, name: str, rows: Sequence[Row]) -> list[Row]:
+def intact(cache: Location, name: str, rows: Sequence[ManifestRow]) -> list[ManifestRow]:
     """Those of `rows` whose bodies are in the shard `name` now, and pass their checksums."""
     if not rows:
         return []
     return with_retries(lambda: _intact_in(cache / SHARDS_FOLDER / name, rows))
 
 
-def _intact_in(shard: Location, rows: Sequence[Row]) -> list[Row]:
+def _intact_in(shard: Location, rows: Sequence[ManifestRow]) -> list[ManifestRow]:
     try:
         file = shard.open()
     except FileNotFoundError:
@@ -64,11 +65,11 @@ def _intact_in(shard: Location, rows: Sequence[Row]) -> list[Row]:
         return [row for row in rows if body_end(row) <= size and _passes_checksum(file, row)]
 
 
-def _passes_checksum(file: pa.NativeFile, row: Row) -> bool:
+def _passes_checksum(file: pa.NativeFile, row: ManifestRow) -> bool:
     return crc_of_span(file, row["sample_offset"], row["sample_bytes"]) == row["sample_crc"]
 
 
-def _rows_from_bytes(cache: Location, name: str) -> list[Row] | None:
+def _rows_from_bytes(cache: Location, name: str) -> list[ManifestRow] | None:
     """The rows that a shard's own bytes give; None unless the digest in its name vouches for them."""
     with (cache / SHARDS_FOLDER / name).open() as file:
         try:
@@ -92,9 +93,9 @@ def _members_by_key(file: pa.NativeFile) -> dict[str, _Members]:
     return members_by_key
 
 
-def _placed_row(file: pa.NativeFile, shard: str, key: str, members: _Members) -> Row:
+def _placed_row(file: pa.NativeFile, shard: str, key: str, members: _Members) -> ManifestRow:
     """A sample's labels, and the place and checksums of its body, which runs from its index to its last member."""
-    labels: Row = json.loads(_content_of(file, members["json"]))
+    labels: ManifestRow = json.loads(_content_of(file, members["json"]))
     index = members["index.safetensors"]
     last = max(members.values(), key=lambda member: member.offset)
     body_stop = last.offset_data + last.size + padding_bytes(last.size)
@@ -112,7 +113,7 @@ def _placed_row(file: pa.NativeFile, shard: str, key: str, members: _Members) ->
     }
 
 
-def _with_measurements(file: pa.NativeFile, row: Row, members: _Members) -> Row:
+def _with_measurements(file: pa.NativeFile, row: ManifestRow, members: _Members) -> ManifestRow:
     """`row` with what loading needs and a sample tells. Facts about the source file, such as its hash, stay unknown."""
     measured = row | _track_columns(file, members["tracks.npz"])
     sample_rate = row["sample_rate"]
@@ -122,7 +123,7 @@ def _with_measurements(file: pa.NativeFile, row: Row, members: _Members) -> Row:
     return measured | _sound_columns(waveform, sample_rate, measured["duration_s"])
 
 
-def _track_columns(file: pa.NativeFile, member: tarfile.TarInfo) -> Row:
+def _track_columns(file: pa.NativeFile, member: tarfile.TarInfo) -> ManifestRow:
     tracks = np.load(io.BytesIO(_content_of(file, member)))
     times_s = tracks["times_s"]
     states = tracks["states"]
@@ -144,7 +145,7 @@ def _mean_step_s(times_s: np.ndarray) -> float:
     return last_start_s / (len(times_s) - 1)
 
 
-def _sound_columns(waveform: Waveform, sample_rate: int, video_duration_s: float) -> Row:
+def _sound_columns(waveform: Waveform, sample_rate: int, video_duration_s: float) -> ManifestRow:
     leading_s, trailing_s = edge_silence_s(waveform, sample_rate)
     return {
         "leading_silence_s": leading_s,

@@ -22,10 +22,11 @@ from ...core.errors import AvshardsError
 from ...core.lock import is_left_by_writer, writer_lock
 from ...core.storage import Location, Place, with_retries
 from ...manifests.protocols import select
+from ...manifests.rows import ManifestRow
 from ...manifests.schema import SPLITS, STORED, Status, with_columns
 from ...manifests.store import read_manifest, write_manifest
 from .bodies import BodyReader
-from .records import STORAGE_ORDER, Row
+from .records import STORAGE_ORDER
 from .shard import LABEL_COLUMNS, WrittenShard, write_shard
 
 # Tars that are written side by side. One for S3 waits in memory until it is whole, so there are few.
@@ -191,7 +192,7 @@ def _write_tar(cache: Location, file: Location, rows: pa.Table, stopped: threadi
     samples = rows.select(["key", *LABEL_COLUMNS, *STORED.names]).to_pylist()
     with closing(BodyReader(cache)) as bodies:
 
-        def parts_until_stopped(row: Row) -> Iterator[memoryview]:
+        def parts_until_stopped(row: ManifestRow) -> Iterator[memoryview]:
             for part in bodies.parts(row):
                 if stopped.is_set():
                     raise CancelledError

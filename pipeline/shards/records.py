@@ -11,17 +11,15 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.storage import Location
+from ...manifests.rows import ManifestRow
 from ...manifests.schema import FIRST_PROCESSING_VERSION
 from .shard import LABEL_COLUMNS, SHARDS_FOLDER, TRAILER, Body, labels_json, write_shard
-
-# A manifest's row, or a part of one: the keys are those of `ManifestRow`.
-Row = dict[str, Any]
 
 RECORDS_FOLDER = "records"
 # Sorts a manifest's rows as their samples lie in the cache.
@@ -32,7 +30,7 @@ _SHARD_NAME = re.compile(r"(?P<number>\d{6,})-[0-9a-f]{16}\.tar")
 _PLACE_COLUMNS = ("key", "shard", "sample_offset", "sample_bytes", "sample_crc")
 
 
-def shard_name(number: int, rows: Sequence[Row]) -> str:
+def shard_name(number: int, rows: Sequence[ManifestRow]) -> str:
     """The file name of shard `number` if it holds the samples of `rows` in this order, with their labels."""
     digest = hashlib.blake2b(digest_size=8)
     for row in rows:
@@ -47,12 +45,12 @@ def shard_number(name: str) -> int:
     return int(match["number"]) if match else -1
 
 
-def is_current(name: str, rows: Sequence[Row]) -> bool:
+def is_current(name: str, rows: Sequence[ManifestRow]) -> bool:
     """Whether the shard was written with just these samples and labels."""
     return name == shard_name(shard_number(name), rows)
 
 
-def commit_shard(cache: Location, name: str, rows: Sequence[Row], bodies: Sequence[Body]) -> list[Row]:
+def commit_shard(cache: Location, name: str, rows: Sequence[ManifestRow], bodies: Sequence[Body]) -> list[ManifestRow]:
     """Write a shard and then its record.
 
     Args:
@@ -72,17 +70,17 @@ def commit_shard(cache: Location, name: str, rows: Sequence[Row], bodies: Sequen
     return placed
 
 
-def _placed(row: Row, shard: str, sample_offset: int) -> Row:
+def _placed(row: ManifestRow, shard: str, sample_offset: int) -> ManifestRow:
     known = {column: value for column, value in row.items() if value is not None}
-    return cast(Row, known | {"shard": shard, "sample_offset": sample_offset})
+    return cast(ManifestRow, known | {"shard": shard, "sample_offset": sample_offset})
 
 
-def recorded_rows(cache: Location, name: str, size: int) -> list[Row]:
+def recorded_rows(cache: Location, name: str, size: int) -> list[ManifestRow]:
     """The rows in a shard's record; none unless the record is there, is whole and agrees with the shard's name.
 
     `size` is that of the shard now, in bytes. It may have been cut short since, but a longer one is not the record's.
     """
-    defaults: Row = {"processing_version": FIRST_PROCESSING_VERSION}
+    defaults: ManifestRow = {"processing_version": FIRST_PROCESSING_VERSION}
     try:
         record = json.loads(record_of(cache, name).read_bytes())
         if record["bytes"] < size or not is_current(name, record["rows"]):
@@ -104,7 +102,7 @@ def stale_shards(manifest: pa.Table, sizes: dict[str, int]) -> list[str]:
     return stale
 
 
-def body_end(row: Row) -> int:
+def body_end(row: ManifestRow) -> int:
     """The offset in its shard just after a sample's body."""
     return row["sample_offset"] + row["sample_bytes"]
 
@@ -126,7 +124,7 @@ def shard_sizes(cache: Location) -> dict[str, int]:
     return {entry.base_name: entry.size for entry in tars}
 
 
-def rows_by_shard(manifest: pa.Table, *, also: Sequence[str] = ()) -> Iterator[tuple[str, list[Row]]]:
+def rows_by_shard(manifest: pa.Table, *, also: Sequence[str] = ()) -> Iterator[tuple[str, list[ManifestRow]]]:
     """Each shard's name and its samples' rows, in the order of storage. They hold places, labels and columns `also`."""
     columns = list(dict.fromkeys([*_PLACE_COLUMNS, *LABEL_COLUMNS, *also]))
     stored = manifest.select(columns).filter(pc.field("shard").is_valid()).sort_by(STORAGE_ORDER)

@@ -29,9 +29,9 @@ import numpy as np
 import safetensors.numpy
 from zlib_ng.zlib_ng import crc32
 
+from ...core.spool import Joined, Piece, Spool
 from ..media.mel import N_MELS
-from ..spool import Joined, Piece, Spool
-from ..waveform import Waveform, spans_of
+from ..media.waveform import Waveform, spans_of
 
 # A tar's unit, 512 bytes: a member is one block of header, and its content padded to whole blocks.
 BLOCK = tarfile.BLOCKSIZE

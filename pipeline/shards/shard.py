@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
+from ...core.spool import IN_MEMORY_BYTES
 from ...core.storage import Location
-from ..spool import IN_MEMORY_BYTES
 from .sample_writer import BLOCK, tar_framing
 
 SHARDS_FOLDER = "shards"

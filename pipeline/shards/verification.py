@@ -18,9 +18,10 @@ from zlib_ng.zlib_ng import crc32
 from ...core.errors import AvshardsError
 from ...core.storage import Location, Place, with_retries
 from ...manifests.results import as_lost, with_results
+from ...manifests.rows import ManifestRow
 from ...manifests.schema import Status
 from ...manifests.store import cache_lock, read_manifest, write_manifest
-from .records import Row, body_end, is_current, rows_by_shard, shard_sizes
+from .records import body_end, is_current, rows_by_shard, shard_sizes
 from .shard import SHARDS_FOLDER, TRAILER, labels_member
 
 # Shards that are read side by side, so that waiting for storage overlaps with summing.
@@ -141,11 +142,11 @@ def mark_for_rebuilding(cache: Place, damage: list[Damage]) -> int:
     return len(keys)
 
 
-def _damage(row: Row, problem: Problem) -> Damage:
+def _damage(row: ManifestRow, problem: Problem) -> Damage:
     return Damage(row["key"], row["path"], row["shard"], problem.value)
 
 
-def _check_shard(shard: Location, size: int, rows: list[Row], *, check_framing: bool) -> list[Damage]:
+def _check_shard(shard: Location, size: int, rows: list[ManifestRow], *, check_framing: bool) -> list[Damage]:
     """Read a shard of `size` bytes from front to back. `rows` are in the order of storage.
 
     With `check_framing`, the rows account for every byte, so the labels and the trailer are checked too.
@@ -174,13 +175,13 @@ def _open(shard: Location) -> _OpenShard:
     return shard.open()
 
 
-def _has_right_labels(file: _OpenShard, row: Row) -> bool:
+def _has_right_labels(file: _OpenShard, row: ManifestRow) -> bool:
     expected = labels_member(row)
     file.seek(row["sample_offset"] - len(expected))
     return file.read(len(expected)) == expected
 
 
-def _crc_of_body(file: _OpenShard, row: Row, buffer: memoryview, shard: Location) -> int:
+def _crc_of_body(file: _OpenShard, row: ManifestRow, buffer: memoryview, shard: Location) -> int:
     """Sum a row's body through `buffer`, and leave `file` at the body's end."""
     file.seek(row["sample_offset"])
     crc = 0

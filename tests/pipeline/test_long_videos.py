@@ -12,18 +12,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from avshards.core.spool import Joined, Spool, TemporaryFolderError
 from avshards.core.storage import Location
 from avshards.pipeline import PreprocessSettings
 from avshards.pipeline.media.encoding import write_video
 from avshards.pipeline.media.levels import edge_silence_s
 from avshards.pipeline.media.mel import log_mel, log_mel_spans
+from avshards.pipeline.media.waveform import SPAN_SAMPLES, Waveform
 from avshards.pipeline.shards.bodies import BodyReader
 from avshards.pipeline.shards.sample_reader import DamagedSampleError, read_packed
 from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, pack_sample
 from avshards.pipeline.shards.shard import write_shard
-from avshards.pipeline.spool import Joined, Spool, TemporaryFolderError
 from avshards.pipeline.video import process_video
-from avshards.pipeline.waveform import SPAN_SAMPLES, Waveform
 from support.scenes import scene
 
 LEFT, RIGHT = (1, 80, 100, 70), (2, 240, 100, 70)

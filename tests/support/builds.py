@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import numpy as np
 
 from avshards.core.digests import content_hash
+from avshards.core.spool import IN_MEMORY_BYTES, Spool
 from avshards.core.storage import Location
 from avshards.manifests.store import read_manifest
 from avshards.pipeline.job.build import run_build
 from avshards.pipeline.job.planning import BuildRequest
 from avshards.pipeline.job.settings import JobSettings
 from avshards.pipeline.shards.sample_writer import EncodedTrack, EncodedVideo, pack_sample
-from avshards.pipeline.spool import IN_MEMORY_BYTES, Spool
 
 from .confinement import bare_environment
 

@@ -11,6 +11,7 @@ from pyarrow import fs
 
 from ...core.errors import AvshardsError
 from ...core.local_paths import is_utf8, printable
+from ...core.spool import TemporaryFolderError
 from ...core.storage import Location, Place
 from ...manifests.datasets.listing import NOT_UTF8, list_files
 from ...manifests.rows import ManifestRow
@@ -117,19 +118,21 @@ def _clips_of_video(file: VideoFile, record: RunRecord, settings: PredictSetting
         video = _process(file, record, settings)
     except Exception as error:  # one video must not cost the others their scores
         return VideoClips(_failure_row(error))
-    row = cast(ManifestRow, video.row)
+    row = video.row
     if video.sample is None:
         return VideoClips(row)
 
     row.setdefault("sample_rate", None)  # a video without sound has no such column
     # The scorer remembers clips by their key, so each video needs its own.
-    reader = read_packed(video.row["content_hash"], video.sample, crop_size=record.preprocessing.crop_size)
+    reader = read_packed(str(row["content_hash"]), video.sample, crop_size=record.preprocessing.crop_size)
     untrimmed = cut_windows(reader, row, clips_to_score(record, settings, trimmed=False), record.audio)
     trimmed = cut_windows(reader, row, clips_to_score(record, settings, trimmed=True), record.audio)
     return VideoClips(row, untrimmed, trimmed)
 
 
 def _failure_row(error: Exception) -> ManifestRow:
+    if isinstance(error, TemporaryFolderError):  # no fault of the video's
+        return {"status": Status.PENDING, "error": str(error)}
     status = Status.UNREADABLE if isinstance(error, OSError) else Status.CRASHED
     message = f"{type(error).__name__}: {error}"
     return {"status": status, "error": " ".join(message.split())}  # on one line

@@ -12,6 +12,7 @@ import pytest
 
 from avshards.core import storage
 from avshards.core.errors import AvshardsError
+from avshards.core.spool import TemporaryFolderError
 from avshards.pipeline import verify
 from avshards.pipeline.cluster.connection import ray_session
 from avshards.pipeline.cluster.privacy import private_environment, private_head
@@ -188,6 +189,39 @@ def test_a_long_video_is_stored_by_its_own_worker_in_a_shard_of_its_own(build):
     (build.cache / "manifest.parquet").unlink()  # its record tells all that the next run needs
     build.run()
     assert not build.calls and build.column("shard") == shards
+
+
+def test_the_time_to_store_a_long_video_is_not_held_against_it(build):
+    build.in_memory_bytes = 2 * build.sample_bytes
+    build.run()
+    build.add("long", content="x" * build.in_memory_bytes)
+
+    def slow_the_disk(name, attempt):
+        import time
+
+        from avshards.pipeline.job import tasks
+
+        commit_shard = tasks.commit_shard
+
+        def commit_slowly_once(*arguments):
+            tasks.commit_shard = commit_shard
+            time.sleep(3)
+            return commit_shard(*arguments)
+
+        tasks.commit_shard = commit_slowly_once
+
+    build.run(slow_the_disk, timeout=2)
+    assert (build.column("status")["long"], build.calls) == ("ok", {"long": 1})
+
+
+def test_a_full_temporary_folder_leaves_that_video_pending_at_once(build):
+    def fill_the_folder(name, attempt):
+        if name == "v02":
+            raise TemporaryFolderError.of(OSError(errno.ENOSPC, "No space left on device"))
+
+    summary = build.run(fill_the_folder)
+    assert (summary.unfinished, summary.count("ok"), build.calls["v02"]) == (1, len(NAMES) - 1, 1)
+    assert build.column("error")["v02"].startswith("a long video does not fit the temporary folder")
 
 
 def test_a_long_video_that_cannot_be_stored_stops_the_build_and_is_not_blamed(build):

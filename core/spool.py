@@ -24,6 +24,10 @@ _SPAN_BYTES = 4 * 2**20
 class TemporaryFolderError(OSError):
     """The temporary folder takes no more. That is no fault of the video, nor of the storage that it comes from."""
 
+    @classmethod
+    def of(cls, error: OSError) -> "TemporaryFolderError":
+        return cls(f"a long video does not fit the temporary folder ({error.strerror}); set TMPDIR to one with room")
+
 
 @contextmanager
 def writing_temporary_file() -> Iterator[None]:
@@ -31,9 +35,7 @@ def writing_temporary_file() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise TemporaryFolderError(
-            f"a long video does not fit the temporary folder ({error.strerror}); set TMPDIR to one with room"
-        ) from error
+        raise TemporaryFolderError.of(error) from error
 
 
 @dataclass(frozen=True, slots=True)

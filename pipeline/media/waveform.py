@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .spool import Piece, Spool
+from ...core.spool import Piece, Spool
 
 # The magnitude of the lowest int16. Dividing by it brings samples into [-1, 1).
 FULL_SCALE = 32768
