@@ -27,6 +27,7 @@ from tqdm import tqdm
 from ..core.errors import AvshardsError
 from ..core.memory import claim_process
 from ..core.scratch import scratch_folder
+from ..pipeline.cluster.sizing import allowed_cores
 from .devices import choose_device, default_loader_workers, has_gpu, usable_gpu
 from .settings import DeviceSettings
 
@@ -259,10 +260,8 @@ def _local_rank() -> int | None:
 
 
 def _share_of_cores() -> int:
-    has_affinity = hasattr(os, "sched_getaffinity")  # macOS has none
-    allowed_cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count()
     ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return (allowed_cores or 1) // ranks_here
+    return allowed_cores() // ranks_here
 
 
 def _attempt(function: Callable[[], T]) -> _Outcome[T]:

@@ -1,4 +1,4 @@
-"""Changing an environment variable or one of Ray's attributes for the length of a block."""
+"""Changing an environment variable or a library's attribute for the length of a block."""
 
 import os
 from collections.abc import Iterator
