@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 import unicodedata
 from pathlib import Path
 
@@ -112,6 +113,7 @@ def test_source_and_cache_on_s3(cli, tmp_path, s3):
     first = cli("preprocess", source, cache, "--cropped")
     assert first[0] == 0 and grey_levels(cache) == {"a b+c.mp4": 50, "sub/é.mp4": 100}
 
+    time.sleep(1)  # S3 keeps times in whole seconds, and the new object may have the old one's size
     upload("sub/é.mp4", 0)
     second = cli("preprocess", source, cache, "--cropped")
     assert "Processed 1 video " in second[1] and grey_levels(cache) == {"a b+c.mp4": 50, "sub/é.mp4": 0}
