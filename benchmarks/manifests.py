@@ -34,15 +34,18 @@ SAMPLE_BYTES, SAMPLES_PER_SHARD = 4_200_000, 60
 
 def tangled_manifest(rows: int) -> pa.Table:
     """Everybody has one real video, and fakes with donors drawn from their whole demographic group, one of ten."""
-    generator, people, number = np.random.default_rng(0), rows // VIDEOS_PER_PERSON // 10 * 10, np.arange(rows)
-    shown, fake = number % people, number >= people
+    generator = np.random.default_rng(0)
+    people = rows // VIDEOS_PER_PERSON // 10 * 10
+    number = np.arange(rows)
+    shown = number % people
+    fake = number >= people
     donors = np.where(fake, generator.integers(people // 10, size=rows) * 10 + shown % 10, shown)
 
     def named(prefix: str, numbers: np.ndarray, suffix: str = "") -> pa.Array:
         return pc.binary_join_element_wise(prefix, pa.array(numbers).cast("string"), suffix, "")
 
     methods = pa.array(METHODS).take(pa.array(generator.integers(len(METHODS), size=rows), mask=~fake))
-    cast = named("id", np.column_stack([shown, donors]).ravel())
+    identities = named("id", np.column_stack([shown, donors]).ravel())
     columns = {
         "key": named("video-", generator.integers(2**62, size=rows)),
         "path": named("videos/", number, ".mp4"),
@@ -51,7 +54,7 @@ def tangled_manifest(rows: int) -> pa.Table:
         "audio_fake": fake & (generator.random(rows) < 0.5),
         "method": methods,
         "identity": named("id", shown),
-        "identities": pa.ListArray.from_arrays(np.arange(rows + 1) * 2, cast),
+        "identities": pa.ListArray.from_arrays(np.arange(rows + 1) * 2, identities),
         "race": named("group", shown % 10),
         "status": pa.repeat("pending", rows),
     }

@@ -90,21 +90,22 @@ def print_summary(summary: "Summary") -> None:
         print_table(["failed", "videos", "example", "cause"], rows)
     whole = summary.projection
     if whole:
-        here = "" if whole.hours is None else f" ({_rounded(whole.hours)} hours with these workers)"
+        here = "" if whole.hours is None else f" ({_rounded_hours(whole.hours)} hours with these workers)"
         print(
-            f"Projected for all {whole.videos:,} videos: {_rounded(whole.core_hours)} core-hours{here} "
+            f"Projected for all {whole.videos:,} videos: {_rounded_hours(whole.core_hours)} core-hours{here} "
             f"and {format_bytes(whole.stored_bytes)}."
         )
     for note in summary.notes:
         print(note)
 
 
-def _rounded(hours: float) -> str:
+def _rounded_hours(hours: float) -> str:
     return f"{hours:,.0f}" if hours >= 10 else f"{hours:.2g}"
 
 
 def _next_step(summary: "Summary", cache: str) -> str:
     """What the user most likely does next. `cache` is quoted for a shell."""
+    from ..core.arrays import has_values
     from ..manifests.schema import Status
 
     if summary.unfinished:
@@ -114,6 +115,6 @@ def _next_step(summary: "Summary", cache: str) -> str:
     if not summary.count(Status.OK):
         return f"""avshards query {cache} "SELECT path, status, error FROM manifest\""""
     manifest = summary.manifest
-    if any(manifest[column].null_count == len(manifest) for column in ("split", "label")):
+    if not has_values(manifest["split"]) or not has_values(manifest["label"]):
         return f"avshards audit {cache}. Training needs a source that gives labels and identities, such as a list."
     return f"avshards train {cache} --out run"

@@ -5,6 +5,7 @@ from .options import CacheArgument
 
 def protocols(cache: CacheArgument) -> None:
     """List the protocols that the cache's methods allow, with their videos in each split."""
+    from ..core.arrays import has_values
     from ..manifests.protocols import count_protocols
     from ..manifests.store import read_manifest
     from .terminal import print_table
@@ -17,5 +18,5 @@ def protocols(cache: CacheArgument) -> None:
             for protocol, counts in count_protocols(manifest).items()
         ],
     )
-    if manifest["split"].null_count == len(manifest):
+    if not has_values(manifest["split"]):
         print("\nNo video has a split yet; run `avshards split` on this cache.")

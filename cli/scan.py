@@ -19,6 +19,7 @@ def scan(
     """Write the manifest from metadata alone; the videos need not be present."""
     from collections import Counter
 
+    from ..core.arrays import has_values
     from ..manifests import scanning
     from ..manifests.protocols import manipulations
     from ..manifests.schema import Status
@@ -31,7 +32,7 @@ def scan(
         from ..pipeline.people.audio_labels import label_audio
 
         manifest, audio_notes = label_audio(cache)
-        notes += audio_notes
+        notes = notes + audio_notes
 
     kinds = manipulations(manifest)
     statuses = manifest["status"].to_pylist()
@@ -47,6 +48,6 @@ def scan(
 
     source = shlex.quote(source)
     cache = shlex.quote(cache)
-    has_split = manifest["split"].null_count < len(manifest)
+    has_split = has_values(manifest["split"])
     following = "audit" if has_split else "split"
     print(f"Next: `avshards {following} {cache}`, or `avshards preprocess {source} {cache}`.")

@@ -18,6 +18,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def format_bytes(count: float) -> str:
+    """A size such as `17.6MB`."""
     return tqdm.format_sizeof(count, "B")
 
 

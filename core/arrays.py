@@ -25,6 +25,11 @@ def is_in(column: pa.ChunkedArray, values: Iterable[object]) -> np.ndarray:
     return is_true(pc.is_in(column, pa.array(list(values), column.type)))
 
 
+def has_values(column: pa.ChunkedArray) -> bool:
+    """Whether any row of a column is not null."""
+    return column.null_count < len(column)
+
+
 def encode(column: pa.ChunkedArray, *, sort: bool = False) -> tuple[np.ndarray, pa.Array]:
     """Number a column's distinct values. Returns each row's code (NONE for null), and the values by their codes."""
     distinct = column.unique().drop_null()

@@ -18,11 +18,12 @@ import pyarrow.compute as pc
 
 from ..core.arrays import equals, is_true
 from ..core.text import examples
-from .schema import MEASURED, STORED, Split, Status, with_columns
+from .results import RESULT_COLUMNS, SOURCE_COLUMNS, has_key_in
+from .schema import Split, Status, with_columns
 from .sources import Scan
 
 # Each of these groups of columns is taken as a whole, from the stored row or from the scan's.
-_RESULT_COLUMNS = (*MEASURED.names, *STORED.names, "source_bytes", "source_mtime_ns", "face_group")
+_PROCESSING_COLUMNS = (*RESULT_COLUMNS, *SOURCE_COLUMNS, "face_group")
 _SPLIT_COLUMNS = ("split", "unused_reason")
 _AUDIO_LABEL_COLUMNS = ("audio_fake", "audio_fake_basis")
 _PERTURBATION_COLUMNS = ("augmenter", "distractor", "perturbation_parameters", "perturbed_by_avshards")
@@ -46,11 +47,11 @@ def merge_scan(stored: pa.Table | None, scan: Scan, *, trust_times: bool = True)
     new = scan.manifest
     changed = changed_videos(stored, scan, trust_times=trust_times)
     if len(changed):
-        new = new.filter(~pc.field("key").isin(changed))
+        new = new.filter(~has_key_in(changed))
 
     old = stored.take(pc.index_in(new["key"], stored["key"]))
     merged = _merge_rows(old, new, trust_times)
-    standing = _with_samples(_unlisted(stored, new))
+    standing = _rows_with_samples(_unlisted(stored, new))
     if len(standing):
         merged = _with_rows_added(merged, standing)
 
@@ -60,7 +61,7 @@ def merge_scan(stored: pa.Table | None, scan: Scan, *, trust_times: bool = True)
 
 def changed_videos(stored: pa.Table, scan: Scan, *, trust_times: bool = True) -> pa.Array:
     """The keys of the samples whose files are there, and are not known to be those that they were made from."""
-    stamp_columns = ["source_bytes", "source_mtime_ns"] if trust_times else ["source_bytes"]
+    stamp_columns = list(SOURCE_COLUMNS) if trust_times else ["source_bytes"]
     samples = stored.select(["key", *stamp_columns]).filter(_has_sample(stored))
     files = scan.manifest.select(stamp_columns).take(pc.index_in(samples["key"], scan.manifest["key"]))
 
@@ -89,13 +90,13 @@ def merge_notes(stored: pa.Table | None, scan: Scan) -> list[str]:
 
 def without_moved(manifest: pa.Table, scan: Scan) -> pa.Table:
     """`manifest` without the unlisted videos whose bytes are stored again under a listed path."""
-    unlisted_samples = _with_samples(_unlisted(manifest, scan.manifest))
+    unlisted_samples = _rows_with_samples(_unlisted(manifest, scan.manifest))
     if not len(unlisted_samples):
         return manifest
-    is_listed = pc.field("key").isin(scan.manifest["key"].combine_chunks())
+    is_listed = has_key_in(scan.manifest["key"])
     is_ok = pc.field("status") == Status.OK.value
     # A sample that is about to be replaced cannot stand in for another.
-    is_changed = pc.field("key").isin(changed_videos(manifest, scan))
+    is_changed = has_key_in(changed_videos(manifest, scan))
     lasting = manifest.filter(is_listed & is_ok & ~is_changed)
     lasting_hashes = lasting["content_hash"].drop_null().combine_chunks()
     return manifest.filter(is_listed | ~pc.field("content_hash").isin(lasting_hashes))
@@ -105,7 +106,7 @@ def _merge_rows(old: pa.Table, new: pa.Table, trust_times: bool) -> pa.Table:
     """`new` with what still applies of `old`, which has the stored row of each video, or nulls for a new video."""
     keeps_results = _results_apply(old, new, trust_times)
     is_kept_by_group = {
-        _RESULT_COLUMNS: keeps_results,
+        _PROCESSING_COLUMNS: keeps_results,
         _SPLIT_COLUMNS: _split_applies(old, new),
         _AUDIO_LABEL_COLUMNS: keeps_results & _derived_audio_label_applies(old, new),
         _PERTURBATION_COLUMNS: keeps_results & _was_perturbed_here(old),
@@ -175,7 +176,7 @@ def _unlisted(stored: pa.Table, scanned: pa.Table) -> pa.Table:
     return stored.filter(~is_listed)
 
 
-def _with_samples(rows: pa.Table) -> pa.Table:
+def _rows_with_samples(rows: pa.Table) -> pa.Table:
     return rows.filter(_has_sample(rows))
 
 

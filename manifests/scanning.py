@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 import pyarrow as pa
 from pyarrow import fs
 
+from ..core.arrays import has_values
 from ..core.errors import AvshardsError
 from ..core.settings import Given, differences, settings_from
 from ..core.storage import Location, Place
@@ -74,8 +75,8 @@ def _merged_with(stored: pa.Table | None, found: Scan) -> Scan:
 def _with_split_extended(found: Scan) -> Scan:
     """`found` with its new videos placed, if the cache has a split or the list brings its own."""
     manifest = found.manifest
-    has_split = manifest["split"].null_count < len(manifest)
-    list_gives_split = found.dataset == "list" and manifest["official_split"].null_count < len(manifest)
+    has_split = has_values(manifest["split"])
+    list_gives_split = found.dataset == "list" and has_values(manifest["official_split"])
     if not (has_split or list_gives_split):
         return found
     split = extend_split(manifest)

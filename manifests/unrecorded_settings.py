@@ -13,6 +13,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..core.arrays import has_values
 from ..core.errors import AvshardsError
 from ..core.settings import Given, settings_from
 from .datasets.settings import ScanSettings
@@ -38,7 +39,7 @@ def infer_scan_settings(stored: pa.Table, dataset: str, read: Reader, given: Giv
     Raises:
         AvshardsError: It is unclear whether the list's names took a corpus, and the user has not said.
     """
-    has_derived_labels = stored["audio_fake_basis"].null_count < len(stored)
+    has_derived_labels = has_values(stored["audio_fake_basis"])
     settings = settings_from(ScanSettings, {"derive_audio_labels": has_derived_labels})
 
     readings = _readings(read, settings, dataset)

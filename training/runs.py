@@ -172,10 +172,12 @@ def load_run(run: Place | Run) -> Run:
 
 
 def write_record(run: Location, record: RunRecord) -> None:
+    """Replace a run's record."""
     write_json(run / RUN_FILE, asdict(record))
 
 
 def write_history(run: Location, history: list[Epoch]) -> None:
+    """Replace a run's history."""
     write_json(run / HISTORY_FILE, [asdict(epoch) for epoch in history])
 
 

@@ -30,6 +30,8 @@ _INTERVAL_QUANTILE = 0.975
 
 @dataclass(frozen=True)
 class AucResult:
+    """How well a value tells two sets of videos apart, and how sure that is."""
+
     auc: float  # above 0.5 where the positives have the higher values
     p: float  # two-sided
     margin: float  # half the width of the AUC's 95% interval

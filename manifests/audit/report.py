@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ...core.arrays import equals, is_in
+from ...core.arrays import equals, has_values, is_in
 from ...core.text import counted
 from ..processing_versions import MIXED_VERSIONS_ADVICE, describe_mixture
 from ..protocols import list_protocols
@@ -135,18 +135,14 @@ def _skipped_leak_checks(manifest: pa.Table, against: pa.Table | None, *, is_spl
     if not is_split:
         yield "Leaks, balance and the score to beat: there is no split yet. Run `avshards split`."
     if against is not None:
-        if _is_all_null(manifest["identity"]) or _is_all_null(against["identity"]):
+        if not has_values(manifest["identity"]) or not has_values(against["identity"]):
             yield "People shared with the second cache: one of the two names nobody."
-        if _is_all_null(against["content_hash"]):
+        if not has_values(against["content_hash"]):
             yield "Files shared with the second cache: none of its videos is decoded yet."
     if is_split:
         num_waiting = awaiting_split(manifest)
         if num_waiting:
             yield f"Leaks and balance of {counted(num_waiting, 'video')} without a split."
-
-
-def _is_all_null(column: pa.ChunkedArray) -> bool:
-    return column.null_count == len(column)
 
 
 def _skipped_shortcut_checks(manifest: pa.Table, search: ShortcutSearch, *, num_processed: int) -> Iterator[str]:

@@ -44,6 +44,8 @@ class Shortcut:
 
 @dataclass(frozen=True)
 class ShortcutSearch:
+    """What the search for shortcuts has found."""
+
     shortcuts: list[Shortcut]  # one for each feature and set of fakes: flagged ones first, then by falling AUC
     findings: list[Finding]  # one for each flagged feature
     skipped_manipulations: bool  # there were more than MAX_MANIPULATIONS

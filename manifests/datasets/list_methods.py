@@ -16,6 +16,8 @@ _WORDS_FOR_NO_METHOD = ("real", "original")
 
 @dataclass(frozen=True)
 class Methods:
+    """The methods that a list's rows name."""
+
     names: list[str | None]  # of each row's method
     columns_by_name: dict[str, MetadataRow]  # the `techniques` and `families` of each method
     notes: list[str]

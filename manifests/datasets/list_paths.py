@@ -15,12 +15,16 @@ from ..schema import Label
 
 @dataclass(frozen=True)
 class Videos:
+    """Where a list's videos are."""
+
     paths: list[str]  # of each row
     name_by_row: dict[int, str]  # for the few rows whose key is not made from their path
 
 
 @dataclass(frozen=True)
 class Originals:
+    """Where the originals of a list's fakes are."""
+
     paths: list[str | None]  # of each row's original
     notes: list[str]
 

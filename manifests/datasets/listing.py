@@ -36,6 +36,8 @@ class Stamp(NamedTuple):
 
 
 class FoundFile(NamedTuple):
+    """A file that the source has."""
+
     path: str  # as storage spells it
     stamp: Stamp
 

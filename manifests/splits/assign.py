@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from ...core.arrays import has_values
 from ...core.errors import AvshardsError
 from ..schema import with_columns
 from .assign_videos import assign_videos
@@ -49,7 +50,7 @@ def begin_split(manifest: pa.Table, settings: SplitSettings | None = None) -> pa
     Between the two calls, a caller can group the videos by face. The arguments and errors are `compute_split`'s.
     """
     settings = settings or SplitSettings()
-    if settings.policy == "official" and not _has_any(manifest, "official_split"):
+    if settings.policy == "official" and not has_values(manifest["official_split"]):
         raise AvshardsError("These videos have no official split; use --policy strict, or --import a list.")
     # Under the other policies, asking for shares sets the dataset's own split aside.
     follows_official = settings.policy == "official" or settings.shares is None
@@ -72,7 +73,7 @@ def extend_split(manifest: pa.Table) -> SplitResult:
     """
     record = split_record(manifest) or SplitRecord()
     notes = []
-    is_new_split = not _has_any(manifest, "split")
+    is_new_split = not has_values(manifest["split"])
     if is_new_split and record.official:
         leaks = _forbidden_official_leaks(manifest, record)
         if leaks:
@@ -90,13 +91,9 @@ def extend_split(manifest: pa.Table) -> SplitResult:
 
 def _forbidden_official_leaks(manifest: pa.Table, record: SplitRecord) -> list[Leak]:
     """The leaks of the dataset's own split that the policy does not allow, worst first."""
-    if record.policy not in ("strict", "paper") or not _has_any(manifest, "official_split"):
+    if record.policy not in ("strict", "paper") or not has_values(manifest["official_split"]):
         return []
     leaks = find_leaks(with_columns(manifest, split=manifest["official_split"]))
     if record.policy == "paper":
         return [leak for leak in leaks if leak.kind == "on_screen"]
     return leaks
-
-
-def _has_any(manifest: pa.Table, column: str) -> bool:
-    return manifest[column].null_count < len(manifest)

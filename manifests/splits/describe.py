@@ -12,7 +12,7 @@ from ...core.arrays import NONE, encode, equals, is_in, is_true
 from ...core.matrices import tally
 from ...core.text import counted
 from ..protocols import manipulation_array
-from ..schema import SPLITS, USABLE_STATUSES, Status
+from ..schema import SPLITS, USABLE_STATUSES, Label, Status
 from .leaks import describe_leaks
 from .official import plan_split
 from .people_matrix import (
@@ -83,8 +83,8 @@ def count_splits(manifest: pa.Table) -> list[SplitCount]:
         rows = videos.filter(split_of_video == code)
         if not len(rows):
             continue
-        reals = int(equals(rows["label"], "real").sum())
-        fakes = int(equals(rows["label"], "fake").sum())
+        reals = int(equals(rows["label"], Label.REAL).sum())
+        fakes = int(equals(rows["label"], Label.FAKE).sum())
         people = pc.count_distinct(rows["shown"]).as_py() if name in SPLITS else 0
         counts.append(SplitCount(name, len(rows), reals, fakes, people or None))
     return counts

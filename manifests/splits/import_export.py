@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.arrays import equals
+from ...core.arrays import equals, has_values
 from ...core.errors import AvshardsError
 from ...core.storage import Location, Place
 from ...core.tables import save_csv
@@ -40,7 +40,7 @@ def export_split(cache: Place, file: Place) -> str:
     """
     manifest = read_manifest(cache, columns=["key", "path", "split"])
     target = Location.of(file)
-    if manifest["split"].null_count == len(manifest):
+    if not has_values(manifest["split"]):
         raise AvshardsError(f"{Location.of(cache)} has no split to export; run `avshards split` on it first.")
     if not target.name.lower().endswith((".csv", ".txt")):
         raise AvshardsError(f"A split is exported as CSV, and {target} does not end in .csv.")

@@ -9,6 +9,7 @@ import pyarrow as pa
 from ...core.arrays import encode, equals, look_up, positions
 from ...core.matrices import membership
 from ..copies import copy_groups
+from ..schema import Label
 from .people_matrix import TEST, TRAIN, in_a_split, in_several_splits, involves_any, people_by_video, split_codes
 
 # Enough names or paths to look into a leak, however large it is.
@@ -99,7 +100,7 @@ def leaked_test_fakes(manifest: pa.Table) -> str | None:
     people = people_by_video(manifest)
     on_screen_in_training = people.on_screen[split_of_video == TRAIN]
     is_trained_on = np.isin(np.arange(len(people.names)), on_screen_in_training)
-    is_test_fake = (split_of_video == TEST) & equals(manifest["label"], "fake")
+    is_test_fake = (split_of_video == TEST) & equals(manifest["label"], Label.FAKE)
     is_leaked = involves_any(people.involved[is_test_fake], is_trained_on)  # [test fakes]
     if not is_leaked.any():
         return None

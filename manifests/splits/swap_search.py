@@ -141,9 +141,9 @@ def _videos_by_pair(members_by_video: sparse.csr_array) -> sparse.csr_array:
     The row of u with u holds all videos of u.
     """
     num_videos, num_members = members_by_video.shape
-    # An appearance is one member in one video. It is paired with every member of that video.
-    video_of_appearance, member_of_appearance = members_by_video.nonzero()
-    appearance_of_pair, second_member = members_by_video[video_of_appearance].nonzero()
-    first_member = member_of_appearance[appearance_of_pair]
-    video_of_pair = video_of_appearance[appearance_of_pair]
+    # A mention is one member in one video. It is paired with every member of that video.
+    video_of_mention, member_of_mention = members_by_video.nonzero()
+    mention_of_pair, second_member = members_by_video[video_of_mention].nonzero()
+    first_member = member_of_mention[mention_of_pair]
+    video_of_pair = video_of_mention[mention_of_pair]
     return tally(first_member * num_members + second_member, video_of_pair, (num_members**2, num_videos))

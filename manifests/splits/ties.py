@@ -20,6 +20,8 @@ from .record import SplitRecord
 
 @dataclass(frozen=True)
 class Ties:
+    """The people on whom each video's split depends."""
+
     involved: sparse.csr_array  # 0 or 1 [videos, people]: who must share each video's split
     on_screen: np.ndarray  # int [videos]: the person on screen, or else the anchor, or else NONE
 

@@ -36,7 +36,7 @@ from ...manifests.splits.assign import extend_split
 from ...manifests.store import cache_lock, write_record
 from ..people.grouping import group_by_face
 from ..settings import PreprocessSettings
-from .compaction import remove_half_written, tidy_shards
+from .compaction import compact_shards, remove_half_written
 from .discarding import set_aside_notes
 from .manifest_writer import ManifestWriter
 from .outdated import version_notes, would_mix
@@ -187,9 +187,9 @@ def _assign_splits(plan: BuildPlan, writer: ManifestWriter) -> _Assignment:
 def _compact(plan: BuildPlan, writer: ManifestWriter) -> list[str]:
     """Leave just the manifest's samples in `shards/`. Returns notes for the user."""
     notes = []
-    may_be_untidy = len(plan.videos) > 0 or not plan.recovery.is_tidy_for(writer.manifest)
-    if may_be_untidy:
-        notes = tidy_shards(writer, suspect=plan.recovery.suspect_shards)
+    may_have_stale_shards = len(plan.videos) > 0 or not plan.recovery.is_compact_for(writer.manifest)
+    if may_have_stale_shards:
+        notes = compact_shards(writer, suspect=plan.recovery.suspect_shards)
         remove_half_written(writer.cache)
     writer.forget_replaced()
     return notes

@@ -30,7 +30,7 @@ from .shard_listing import SHARD_READERS, shards_named_in
 _SHARDS_PER_SAVE = 32
 
 
-def tidy_shards(writer: ManifestWriter, *, suspect: Collection[str] = ()) -> list[str]:
+def compact_shards(writer: ManifestWriter, *, suspect: Collection[str] = ()) -> list[str]:
     """Rewrite each shard that is stale or `suspect`, then discard all that the manifest does not use.
 
     Returns:

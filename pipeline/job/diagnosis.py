@@ -1,4 +1,4 @@
-"""Telling whose fault it is when a video's task fails: the video's, perhaps the video's, or storage's or Ray's.
+"""Telling whose fault it is when a video's task fails: the video's, perhaps the video's, or that of its surroundings.
 
 A video that merely cannot be decoded does not come here, since its task ends well and reports the status.
 """

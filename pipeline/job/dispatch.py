@@ -6,13 +6,14 @@ of each video at a time, which its `_Stage` names:
     submitted ─▶ STARTING ─▶ RUNNING ─▶ its sample goes to the packer, or its failure into the manifest
                                 └─ its worker dies, or its time runs out ─▶ CHECKING_NODE
 
-A task that fails does not always mean a bad video, and `diagnosis.py` tells three cases apart:
+A task that fails does not always mean a bad video, and `diagnosis.py` tells four cases apart:
 
 - The video is at fault for certain. Its row gets the status.
 - The video is suspected, since its worker died or hung. But a lost node looks the same, so the node is asked for a
   sign of life. If it answers, the attempt counts against the video, which is blamed after the second.
 - The failure is transient: storage or the cluster is at fault. The video is submitted again after a delay, and at
   worst stays pending for the next run.
+- The worker's temporary folder has no room for the video. It is postponed: it stays pending, without a retry.
 
 Everything here runs on one thread. Ctrl-C and SIGTERM are held back until a step of the loop has ended, and then the
 finished samples are written before the interruption goes on.
@@ -130,7 +131,7 @@ class Dispatcher:
         self._wind_down()
 
     def _step(self) -> bool:
-        """Submit videos, wait for up to a tick, and deal with what has ended. Returns whether any work is left."""
+        """Submit videos, wait for up to a tick, and take in what has ended. Returns whether any work is left."""
         if time.monotonic() >= self._next_tick:
             self._tick()
         if not self._packer.is_backed_up(self.workers):
@@ -283,11 +284,13 @@ class Dispatcher:
             self._blame(video, video.suspicion.fault)
 
     def _blame(self, video: _Video, fault: Fault) -> None:
+        """Record the video as failed."""
         row = video.row | {"status": fault.status, "error": fault.error}
         self._writer.add([row])
         self._progress.count_outcome(row)
 
     def _redo_lost_sample(self, video: _Video, reason: str) -> None:
+        """Process a video again whose sample was lost before it reached a shard."""
         self._progress.take_back()
         self._retry_later(video, reason)
 

@@ -1,7 +1,8 @@
 """The order in which videos are processed, every beginning of which is a fair sample.
 
-Videos of one label and method form a stratum. Each stratum is shuffled, and its videos are spaced evenly between 0 and
-1. Sorting all videos by that position interleaves the strata, so the first N hold each in proportion to its size.
+Here a stratum is the videos of one label and method. Each stratum is shuffled, and its videos are spaced evenly
+between 0 and 1. Sorting all videos by that position interleaves the strata, so the first N hold each in proportion to
+its size.
 """
 
 from collections.abc import Collection

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.arrays import has_values
 from ...core.errors import AvshardsError
 from ...core.settings import Given, differences, settings_from
 from ...core.storage import Location, Place
@@ -135,7 +136,7 @@ def describe_videos(stored: pa.Table, scan: Scan, settings: PreprocessSettings) 
 
 def _has_samples(cache: Location, manifest: pa.Table) -> bool:
     """Whether samples were ever stored. A record without its shard counts, since the shard may yet come back."""
-    return manifest["sample_crc"].null_count < len(manifest) or has_records(cache)
+    return has_values(manifest["sample_crc"]) or has_records(cache)
 
 
 def _choose_settings(

@@ -42,14 +42,14 @@ class Recovery:
 
     manifest: pa.Table
     notes: list[str]
-    is_tidy: bool  # `shards/` holds just what the manifest says
+    is_compact: bool  # `shards/` holds just what the manifest says
     # Shards that gave back a sample which was marked as damaged. The damage may lie beside it, so they are rewritten.
     suspect_shards: frozenset[str] = frozenset()
 
-    def is_tidy_for(self, later: pa.Table) -> bool:
+    def is_compact_for(self, later: pa.Table) -> bool:
         """Whether `shards/` is known to hold just what a later manifest says, without going through its rows."""
         columns = ["key", *LABEL_COLUMNS, *STORED.names]
-        return self.is_tidy and later.select(columns).equals(self.manifest.select(columns))
+        return self.is_compact and later.select(columns).equals(self.manifest.select(columns))
 
 
 def recover_manifest(cache: Location) -> Recovery:
@@ -61,7 +61,7 @@ def recover_manifest(cache: Location) -> Recovery:
     to_search = sorted(unnamed.union(stale_shards(saved, sizes)), key=shard_number)
     are_all_present = named <= sizes.keys()
     if are_all_present and not to_search:
-        return Recovery(saved, notes=[], is_tidy=True)
+        return Recovery(saved, notes=[], is_compact=True)
 
     gone = _rows_out_of_reach(saved, sizes)
     manifest = with_results(saved, as_lost(gone))
@@ -71,7 +71,7 @@ def recover_manifest(cache: Location) -> Recovery:
 
     keys_marked_lost = set(saved.filter(IS_LOST)["key"].to_pylist())
     suspect_shards = frozenset(row["shard"] for row in adopted if row["key"] in keys_marked_lost)
-    return Recovery(manifest, notes=_notes(adopted, gone), is_tidy=False, suspect_shards=suspect_shards)
+    return Recovery(manifest, notes=_notes(adopted, gone), is_compact=False, suspect_shards=suspect_shards)
 
 
 def _rows_out_of_reach(manifest: pa.Table, sizes: dict[str, int]) -> pa.Table:

@@ -32,7 +32,7 @@ _REPORT_DELAY_S = 0.2
 _MOST_ERROR_CHARACTERS = 500
 # Of the second of silence that makes a worker load its audio libraries.
 _WARM_UP_SAMPLE_RATE = 16000
-
+# What a long video's task reports once it is processed, and has only its shard left to write.
 STORING = "storing"
 
 

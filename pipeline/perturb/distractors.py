@@ -30,6 +30,8 @@ _MAX_CORNER_INSET = 0.04
 
 @dataclass(frozen=True)
 class DistractedFrame:
+    """A frame with a distractor, and where its items are."""
+
     pixels: np.ndarray  # uint8 RGB [H, W, 3], a copy of the frame with the items drawn on it
     boxes: np.ndarray  # int [items, 4], x0 y0 x1 y1 in pixels
 

@@ -11,7 +11,7 @@ from ...core.arrays import equals
 from ...core.storage import Place
 from ...manifests.audit.page import ContactSheet, Strip
 from ...manifests.protocols import manipulation_array
-from ...manifests.schema import Status
+from ...manifests.schema import Label, Status
 from ..shards.cache import Cache, open_cache
 from ..shards.sample_reader import DamagedSampleError
 
@@ -67,7 +67,7 @@ def _typical(videos: pa.Table) -> pa.Table:
 def _shown_manipulations(videos: pa.Table) -> list[str]:
     """As many as fit on a sheet: real first, then the commonest."""
     counts = Counter(videos[_MANIPULATION].to_pylist())
-    ranked = sorted(counts, key=lambda name: (name != "real", -counts[name], name))
+    ranked = sorted(counts, key=lambda name: (name != Label.REAL, -counts[name], name))
     return ranked[:_TRACKS_PER_SHEET]
 
 

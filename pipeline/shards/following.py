@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...core.errors import AvshardsError
 from ...core.storage import Location
+from ...manifests.results import IS_STORED
 from ...manifests.rows import ManifestRow
 from ...manifests.store import read_manifest
 from .sample_reader import DamagedSampleError
@@ -102,7 +102,7 @@ class SampleFollower:
                 manifest = read_manifest(self._cache, columns=list(FOLLOWED_COLUMNS))
             except AvshardsError:
                 return None
-            with_sample = manifest.filter(pc.field("shard").is_valid())
+            with_sample = manifest.filter(IS_STORED)
             self._latest_rows = with_sample.sort_by("key").combine_chunks()
             return self._look_up(row["key"])
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.storage import Location
+from ...manifests.results import IS_STORED
 from ...manifests.rows import ManifestRow
 from ...manifests.schema import FIRST_PROCESSING_VERSION
 from .shard import LABEL_COLUMNS, SHARDS_FOLDER, TRAILER, Body, labels_json, write_shard
@@ -127,7 +128,7 @@ def shard_sizes(cache: Location) -> dict[str, int]:
 def rows_by_shard(manifest: pa.Table, *, also: Sequence[str] = ()) -> Iterator[tuple[str, list[ManifestRow]]]:
     """Each shard's name and its samples' rows, in the order of storage. They hold places, labels and columns `also`."""
     columns = list(dict.fromkeys([*_PLACE_COLUMNS, *LABEL_COLUMNS, *also]))
-    stored = manifest.select(columns).filter(pc.field("shard").is_valid()).sort_by(STORAGE_ORDER)
+    stored = manifest.select(columns).filter(IS_STORED).sort_by(STORAGE_ORDER)
     start = 0
     for tally in pc.value_counts(stored["shard"]).to_pylist():  # in the order in which the names first appear
         name = tally["values"]

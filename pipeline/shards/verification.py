@@ -17,7 +17,7 @@ from zlib_ng.zlib_ng import crc32
 
 from ...core.errors import AvshardsError
 from ...core.storage import Location, Place, with_retries
-from ...manifests.results import as_lost, with_results
+from ...manifests.results import as_lost, has_key_in, with_results
 from ...manifests.rows import ManifestRow
 from ...manifests.schema import Status
 from ...manifests.store import cache_lock, read_manifest, write_manifest
@@ -137,7 +137,7 @@ def mark_for_rebuilding(cache: Place, damage: list[Damage]) -> int:
             raise AvshardsError(f"{location} changed while it was being checked; run `avshards verify` again.")
         keys = [found.key for found in damage if not found.is_absent]
         if keys:
-            damaged = manifest.filter(pc.field("key").isin(keys))
+            damaged = manifest.filter(has_key_in(keys))
             write_manifest(location, with_results(manifest, as_lost(damaged)))
     return len(keys)
 

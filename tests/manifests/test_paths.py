@@ -6,7 +6,7 @@ from avshards.core.errors import AvshardsError
 from avshards.manifests.schema import key_for
 from avshards.pipeline import import_split
 from avshards.training import EvaluationSettings, evaluate_scores
-from support.casts import splits_of, video, write_scanned
+from support.rows import splits_of, video, write_scanned
 
 PATHS = [
     *("real/Ann.mp4", "Old (raw)/b 1.mp4", "real/é.mp4", "real/same.mp4", "fake/same.mp4"),

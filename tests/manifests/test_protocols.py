@@ -3,10 +3,10 @@ from hypothesis import given
 
 from avshards.manifests import AvshardsError, compute_split, list_protocols, select
 from avshards.manifests.schema import SPLITS, manifest_from_rows, with_columns
-from support.casts import FAMILIES, casts, pairs, video, write_scanned
+from support.rows import FAMILIES, pairs, random_rows, video, write_scanned
 
 
-@given(casts())
+@given(random_rows())
 def test_no_protocol_trains_on_what_it_holds_out(rows):
     manifest = with_columns(manifest_from_rows(rows), split=[SPLITS[n % 3] for n in range(len(rows))])
     for protocol in list_protocols(manifest):

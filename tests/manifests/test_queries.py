@@ -3,7 +3,7 @@ import json
 import pytest
 
 from avshards.manifests import query
-from support.casts import video, write_scanned
+from support.rows import video, write_scanned
 
 ROWS = [
     video("a.mp4", "ann", split="train", gender="f", status="ok"),

@@ -7,7 +7,7 @@ from avshards.manifests import ScanSettings, audit_manifest, read_manifest, scan
 from avshards.manifests.people import people_of
 from avshards.manifests.schema import with_columns
 from avshards.manifests.store import write_manifest
-from support.casts import pairs, video, write_scanned
+from support.rows import pairs, video, write_scanned
 
 
 def touch(folder, *paths):

@@ -20,6 +20,8 @@ _COUNTS_PER_CHUNK = 2**18
 
 @dataclass(frozen=True)
 class Interval:
+    """The ends of a confidence interval."""
+
     low: float
     high: float
 

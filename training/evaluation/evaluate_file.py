@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from ...core.errors import AvshardsError
 from ...core.storage import Location, Place
 from ...core.tables import Sheet, read_table
+from ...core.text import examples
 from ...manifests.paths import PATH_OR_KEY_ALIASES, PathMatcher
 from ...manifests.protocols import select
 from ...manifests.schema import Split, with_columns
@@ -26,8 +27,6 @@ _TRAINED_ON: dict[str, list[Split]] = {Split.VAL: [Split.TRAIN], Split.TEST: [Sp
 _NO_SCORE = ("", "nan", "na", "n/a", "null", "none")
 # A probability above this says that a fake is the likelier.
 _FAKE_ABOVE = 0.5
-# Enough unknown names to recognise a pattern, and few enough for one line.
-_MOST_EXAMPLES = 3
 
 
 def evaluate_scores(file: Place, cache: Place, *, settings: EvaluationSettings | None = None) -> Evaluation:
@@ -86,8 +85,7 @@ def _describe_unknown_rows(sheet: Sheet, keys: list[str | None]) -> list[str]:
     unknown = [name for name, key in zip(sheet.column("path"), keys, strict=True) if key is None]
     if not unknown:
         return []
-    examples = ", ".join(repr(name) for name in unknown[:_MOST_EXAMPLES])
-    return [f"{len(unknown)} rows of {sheet.name} name no video of the cache, such as {examples}."]
+    return [f"{len(unknown)} rows of {sheet.name} name no video of the cache, such as {examples(unknown)}."]
 
 
 def _read_scores(sheet: Sheet, score_columns: list[str], keys: list[str | None]) -> dict[str, list[float]]:

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from ...core.arrays import equals
 from ...core.errors import AvshardsError
+from ...manifests.schema import Label
 from .settings import ClipSettings, Delivery
 
 
@@ -60,7 +61,7 @@ class Sampler:
         self._is_fake: np.ndarray | None = None  # bool [videos], where the classes are balanced
         self._epoch_length = len(clips)
         if train and settings.balance:
-            self._is_fake = equals(rows["label"], "fake")
+            self._is_fake = equals(rows["label"], Label.FAKE)
             num_fake = int(self._is_fake.sum())
             num_real = len(rows) - num_fake
             if num_fake == 0 or num_real == 0:

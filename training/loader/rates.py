@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...manifests.schema import Label
+
 # A low rate is rare while it holds less than this share of all videos. A few must not cost the rest their high bands.
 RARE_SHARE = 0.05
 # It must also hold less than this share of each class, since a rate that marks a small class gives its label away.
@@ -59,7 +61,7 @@ def _lowest_common_rate(with_sound: pa.Table) -> int:
     if len(with_sound) == 0:
         return _RATE_WITHOUT_SOUND
     candidates = [_rate_above_lowest(RARE_SHARE, with_sound)]
-    for label in ("real", "fake"):
+    for label in Label:
         of_class = with_sound.filter(pc.field("label") == label)
         if len(of_class) > 0:
             candidates.append(_rate_above_lowest(RARE_SHARE_OF_CLASS, of_class))

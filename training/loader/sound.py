@@ -27,6 +27,8 @@ _COLUMN_TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class ClipSound:
+    """The sound of one clip."""
+
     mel: np.ndarray  # float32 [64, columns]; that of silence where masked
     mask: np.ndarray  # bool [columns]: there is sound
     waveform: np.ndarray | None  # float32 [160 columns]; 0 where masked

@@ -11,8 +11,8 @@ from avshards.manifests import audit_manifest, compute_split
 from avshards.manifests.audit.auc_test import AucTest, dense_ranks
 from avshards.manifests.schema import manifest_from_rows, with_columns
 from avshards.manifests.store import CacheRecord, write_manifest, write_record
-from support.casts import video
 from support.measurements import flags_anything, measured_manifest, with_shuffled_labels
+from support.rows import video
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from avshards.core.storage import Location, with_retries
 from avshards.core.tables import write_csv
 from avshards.manifests import AvshardsError, query, scan_source
 from avshards.manifests.schema import key_for
-from support.casts import video, write_scanned
 from support.object_server import serving
+from support.rows import video, write_scanned
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 from avshards.manifests import AvshardsError, export_split, read_manifest, split_fingerprint
 from avshards.manifests.schema import key_for
 from avshards.pipeline import import_split, split_cache
-from support.casts import pairs, shared_between_splits, splits_of, video, write_scanned
+from support.rows import pairs, shared_between_splits, splits_of, video, write_scanned
 
 CLEAN = {"real/a.mp4": "train", "Old (raw)/b 1.mp4": "test", "real/é.mp4": "test", "fake/a.mp4": "unused"}
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from avshards.manifests import AvshardsError, SplitSettings, compute_split, find_leaks, read_manifest, split_fingerprint
 from avshards.manifests.schema import SPLITS, manifest_from_rows, with_columns
 from avshards.manifests.splits.assign import extend_split
-from support.casts import casts, pairs, shared_between_splits, splits_of, video, write_scanned
+from support.rows import pairs, random_rows, shared_between_splits, splits_of, video, write_scanned
 
 
 def split(rows, **settings):
@@ -24,7 +24,7 @@ def people_by_split(manifest):
     return Counter(split for split, _ in {(row["split"], row["identity"]) for row in manifest.to_pylist()})
 
 
-@given(casts(), st.integers(0, 1000))
+@given(random_rows(), st.integers(0, 1000))
 def test_strict_shares_nobody_whatever_the_order_of_the_rows(rows, seed):
     manifest = split(rows, seed=seed).manifest
     assert not shared_between_splits(manifest)
@@ -37,7 +37,7 @@ def test_strict_shares_nobody_whatever_the_order_of_the_rows(rows, seed):
     assert split_fingerprint(shuffled) == split_fingerprint(manifest)
 
 
-@given(casts(), st.integers(0, 1000))
+@given(random_rows(), st.integers(0, 1000))
 def test_adding_videos_moves_nobody_and_shares_nobody(rows, seed):
     generator = random.Random(seed)
     rows, cut = generator.sample(rows, len(rows)), generator.randint(1, len(rows))

@@ -7,7 +7,7 @@ import pytest
 
 from avshards.manifests import SplitSettings, compute_split, list_protocols, scan_source
 from avshards.manifests.schema import SPLITS, with_columns
-from support.casts import shared_between_splits, splits_of
+from support.rows import shared_between_splits, splits_of
 
 
 @pytest.fixture(scope="module")

@@ -224,7 +224,7 @@ def test_a_stop_between_replacing_and_discarding_sets_nothing_aside(built):
     metadata = read_manifest(built.cache).schema.metadata
     built.add("v03", content="corrected")
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(building, "tidy_shards", interrupt)
+        patch.setattr(building, "compact_shards", interrupt)
         built.run()
     scan(built.source / "list.csv", built.cache)
     assert built.run().processed == 0

@@ -97,7 +97,7 @@ def test_a_stop_in_the_middle_loses_nothing_and_keeps_the_work_done(later):
 
     before = read_manifest(later.cache)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(building, "tidy_shards", stop_at_the_end)
+        patch.setattr(building, "compact_shards", stop_at_the_end)
         later.run(retry=("outdated",), limit=4)
     renewed = set(later.calls)
     write_manifest(later.cache, before)  # as if killed before it was saved

@@ -16,7 +16,7 @@ from avshards.pipeline import split_cache
 from avshards.pipeline.people import clustering, network
 from avshards.pipeline.people.grouping import group_by_face
 from support.caches import write_cache
-from support.casts import shared_between_splits, video
+from support.rows import shared_between_splits, video
 
 
 def track(*people):

@@ -12,7 +12,7 @@ from avshards.manifests.store import write_manifest
 from avshards.pipeline import export, split_cache
 from avshards.pipeline.shards import exporting
 from support.caches import write_cache
-from support.casts import pairs
+from support.rows import pairs
 
 
 def make_cache(place):

@@ -8,7 +8,7 @@ from avshards.core.storage import Location
 from avshards.manifests.schema import with_columns
 from avshards.manifests.store import cache_lock, read_manifest
 from avshards.pipeline import open_cache
-from avshards.pipeline.job.compaction import tidy_shards
+from avshards.pipeline.job.compaction import compact_shards
 from avshards.pipeline.job.manifest_writer import ManifestWriter
 from avshards.training import clip_loader
 from support.caches import write_cache
@@ -26,14 +26,14 @@ def cache(request, tmp_path):
 def build(cache, video):
     manifest = write_cache(cache, [video] * VIDEOS, per_shard=2, named_as_built=True)
     with cache_lock(cache) as lease:
-        tidy_shards(ManifestWriter(cache, manifest, lease))
+        compact_shards(ManifestWriter(cache, manifest, lease))
 
 
 def relabel(cache, method):
     """As `preprocess` does. A longer label also moves each sample within its shard."""
     before = read_manifest(cache)
     with cache_lock(cache) as lease:
-        tidy_shards(ManifestWriter(cache, with_columns(before, method=[method] * VIDEOS), lease))
+        compact_shards(ManifestWriter(cache, with_columns(before, method=[method] * VIDEOS), lease))
     assert not any((cache / "shards" / name).exists() for name in before["shard"].to_pylist())
 
 

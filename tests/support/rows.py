@@ -32,7 +32,7 @@ def pairs(count, *, start=0, **columns):
 
 
 @st.composite
-def casts(draw):
+def random_rows(draw):
     """Rows over any graph of people. An original may show somebody else, or have no row."""
     people = [f"p{number}" for number in range(draw(st.integers(1, 30)))]
     person, gender = st.sampled_from(people), st.sampled_from(["f", "m", None])
