@@ -1,7 +1,7 @@
 """Leaving the caller's process as it was.
 
-What our own code needs, it sets for a block with `temporarily`. What libraries change at their first use is undone by
-`restoring_process_state`. The allocator cannot be restored, and `core/memory.py` says how it is spared.
+What our own code needs, it sets for a block through `core/overrides.py`. What libraries change at their first use is
+undone by `restoring_process_state`. The allocator cannot be restored, and `core/memory.py` says how it is spared.
 """
 
 import multiprocessing
@@ -12,17 +12,6 @@ from contextlib import contextmanager
 
 # torch sets this to its default when the first optimiser is made, and again whenever it needs it.
 _COMPILER_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
-
-
-@contextmanager
-def temporarily(owner: object, name: str, value: object) -> Iterator[None]:
-    """Set an attribute, such as one of torch's global flags, until the block ends."""
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
 
 
 @contextmanager

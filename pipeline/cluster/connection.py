@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from ...core.errors import AvshardsError
+from ...core.overrides import environment_variables, replaced_attribute
 from .embedded import embedded_ray
 from .endings import interruptions_held
-from .overrides import environment_variables, replaced_attribute
 from .privacy import using_internals
 
 # How Ray's paragraphs about a lost worker or node begin. It prints them whatever `log_to_driver` says, and the job

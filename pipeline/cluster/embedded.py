@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from ...core.overrides import environment_variables, replaced_attribute
 from .endings import interruptions_held
-from .overrides import environment_variables, replaced_attribute
 from .privacy import private_environment, private_head, require_loopback, using_internals
 from .sizing import default_workers
 

@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from ...core.errors import AvshardsError
+from ...core.overrides import environment_variables, replaced_attribute
 from ...core.scratch import scratch_folder
-from .overrides import environment_variables, replaced_attribute
 
 # What a refusal tells the user to install: the version in constraints.txt.
 TESTED_RAY = "2.61.0"

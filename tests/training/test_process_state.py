@@ -15,9 +15,9 @@ import pytest
 import torch
 
 from avshards.core.errors import AvshardsError
+from avshards.core.overrides import replaced_attribute
 from avshards.pipeline.media.encoding import write_video
 from avshards.training import PredictSettings, Simba, evaluate, predict, train
-from avshards.training.process_state import temporarily
 from support.runs import CLIPS, CPU, frames, small
 
 cudnn = torch.backends.cudnn
@@ -78,7 +78,7 @@ def test_a_call_leaves_the_process_as_it_was(calls, fresh_caller, monkeypatch, n
 
     monkeypatch.setattr(Simba, "forward", watched)
     wants_benchmark = name == "train"
-    with temporarily(cudnn, "benchmark", not wants_benchmark):
+    with replaced_attribute(cudnn, "benchmark", not wants_benchmark):
         before = process_state()
         if fails:
             with pytest.raises(AvshardsError, match="Sample 7"):
@@ -90,7 +90,7 @@ def test_a_call_leaves_the_process_as_it_was(calls, fresh_caller, monkeypatch, n
 
 
 def test_a_caller_may_have_chosen_the_precision_of_convolutions(trained_run):
-    with temporarily(cudnn.conv, "fp32_precision", "ieee"):
+    with replaced_attribute(cudnn.conv, "fp32_precision", "ieee"):
         assert len(evaluate(trained_run, devices=CPU).scores) == 12
 
 

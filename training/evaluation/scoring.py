@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from ...core.overrides import replaced_attribute
 from ..loader.settings import ClipSettings
-from ..process_state import temporarily
 from ..runs import RunRecord
 from ..simba.device import INPUTS, model_inputs, place_model
 from ..simba.model import Simba, class_probabilities
@@ -105,8 +105,8 @@ class Scorer:
         cudnn: Any = torch.backends.cudnn  # its type hints lack `conv`
         with (
             torch.no_grad(),
-            temporarily(cudnn, "benchmark", False),  # or cuDNN would tune itself anew for each number of clips
-            temporarily(cudnn.conv, "fp32_precision", "ieee"),  # TF32 would let a score depend on its batch
+            replaced_attribute(cudnn, "benchmark", False),  # or cuDNN would tune itself anew for each number of clips
+            replaced_attribute(cudnn.conv, "fp32_precision", "ieee"),  # TF32 would let a score depend on its batch
         ):
             outputs = self._model(*model_inputs(batch, self._device))
         probabilities = class_probabilities(outputs.fused.cpu()).numpy()

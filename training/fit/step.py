@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ...core.errors import AvshardsError
-from ..process_state import temporarily
+from ...core.overrides import replaced_attribute
 from ..ranks import Rank
 from ..settings import ComputeSettings, TrainSettings
 from ..simba.device import model_inputs, place_model
@@ -91,7 +91,7 @@ class Stepper:
 
 def _cudnn_autotuning() -> AbstractContextManager[None]:
     """Within it, cuDNN times its algorithms on each new shape, and remembers the fastest for later steps."""
-    return temporarily(torch.backends.cudnn, "benchmark", True)
+    return replaced_attribute(torch.backends.cudnn, "benchmark", True)
 
 
 def _parallelise(model: Simba, rank: Rank) -> nn.Module:

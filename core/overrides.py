@@ -1,4 +1,4 @@
-"""Changing an environment variable or one of Ray's attributes for the length of a block."""
+"""Changing an environment variable or an attribute for the length of a block."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def environment_variables(**values: str) -> Iterator[None]:
 
 @contextmanager
 def replaced_attribute(owner: object, name: str, value: object) -> Iterator[None]:
-    """Set an attribute, which must exist, then put it back."""
+    """Set an attribute that exists, such as one of torch's flags or of Ray's functions, then put it back."""
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:
