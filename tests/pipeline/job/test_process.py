@@ -156,6 +156,7 @@ def test_an_interruption_saves_the_open_shard(build, interruption):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)])
+@pytest.mark.slow
 def test_an_ending_while_ray_starts_has_its_status_and_leaves_no_process(build, tmp_path, number, status):
     (tmp_path / "sitecustomize.py").write_text(SLOW_START)
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
@@ -178,6 +179,7 @@ def test_sigterm_while_the_driver_connects_does_not_crash_it(build, tmp_path):
     assert job.returncode == 130
 
 
+@pytest.mark.slow
 def test_ray_dying_is_reported_as_not_finished(build):
     job = build.start("--workers", "2", before=STALL)
     processes = stall(build, job)
@@ -189,6 +191,7 @@ def test_ray_dying_is_reported_as_not_finished(build):
     wait_until_ended(processes)
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_job_cleanly(build, session):
     build.cache.mkdir()
     on_small_disk = 'mount -t tmpfs -o size=1m none cache && "$@"; status=$?; cp -a cache kept; exit $status'

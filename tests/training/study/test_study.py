@@ -165,6 +165,7 @@ def test_one_impossible_training_spares_the_others_and_leaves_no_average(cli, re
     assert row["swap"] == row["average"] == "-" != row["clone"]
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_results_as_this_process(cli, cache, recipe, tmp_path):
     # Both variants are one model, which only one task may write.
     recipe.write_text('[variants]\nOne = {}\nSame = { variant = "binary" }\nOther = { jitter = false }')
