@@ -103,7 +103,7 @@ def _encode(
     tracks = _tracks(noted(pictures), frame_step_s, settings, device, spool)
     if perturbation and not settings.cropped:
         tracks = perturbation.without_pasted_faces(tracks)
-    clock = clock_of(stamps_s, frame_step_s, facts.max_gap_s)
+    clock = clock_of(stamps_s, frame_step_s, facts.pauses)
     times_s = clock.times_s
     check_duration(times_s[-1])
     duration_s = float(times_s[-1]) * len(times_s) / (len(times_s) - 1) if times_s[-1] else frame_step_s

@@ -6,7 +6,6 @@ before any work is spent on it. `decode_pictures` then yields its frames.
 
 import io
 import itertools
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,9 +16,11 @@ from av.container import InputContainer
 
 from ...core.errors import AvshardsError
 from ...manifests.schema import Status
-from .clock import clock_of, usual_step_s
-from .picture import Display, Picture
-from .truncation import lacks_its_ending
+from .clock import Pauses, clock_of, unbroken_spans_s, usual_step_s
+from .colour import unsupported_matrix
+from .damage import CarefulDecoder, ShownFrame, repeats_a_frame
+from .picture import Display, Picture, damaged_pictures
+from .truncation import lacks_its_ending, matroska_breaks_off
 
 # These limits bound the temporary space, memory and time that one file can take from a worker.
 MAX_FILE_BYTES = 32 * 2**30
@@ -38,6 +39,10 @@ _ALLOWED_FORMATS = (
 _BROADCAST_FORMATS = ("mpegts", "mpeg")
 # Where a broadcast format's timestamps leap by more than this, FFmpeg too plays straight on.
 _MAX_BROADCAST_GAP_S = 10.0
+# These state no length for a frame, so a damaged last one is the only sign that the file was cut.
+_FORMATS_WITHOUT_FRAME_LENGTHS = (*_BROADCAST_FORMATS, "mpegvideo", "h264", "hevc", "m4v")
+# A video that has lost more than this share of its frames is refused.
+_MAX_LOST_SHARE = 0.5
 # The rate of a stream that states none and has no timestamps, as in FFmpeg.
 _DEFAULT_FRAME_RATE = 25
 
@@ -62,7 +67,7 @@ class VideoFacts:
     codec: str
     stream_bytes: int
     frame_step_s: float  # the usual time from one frame to the next
-    max_gap_s: float  # the longest step in the timestamps that is a pause
+    pauses: Pauses
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,8 @@ class _Packets:
     """What a walk over a file's packets finds."""
 
     stamps_s: list[float | None]  # the decoding time of each packet of the video stream
-    stream_bytes: int  # their sizes together
+    sound_stamps_s: list[float]  # the same for its audio streams, in a broadcast format only
+    stream_bytes: int  # the sizes of the video packets together
     stream_end: int  # where in the file the last of them ends
     any_cut_short: bool  # in any stream
 
@@ -138,20 +144,21 @@ def inspect_video(file: BinaryIO) -> VideoFacts:
         if (
             packets.any_cut_short
             or _falls_short_of_header(stream, packets, format_name, file_bytes)
-            # Matroska's demuxer reports a truncated file only in the log.
-            or any("ended prematurely" in message for _, _, message in log)
+            # Matroska's demuxer reports a truncated file only in the log, and says the same of a stray byte.
+            or (any("ended prematurely" in message for _, _, message in log) and matroska_breaks_off(file))
             or lacks_its_ending(file, format_name)
         ):
             raise _unreadable(f"truncated: the data breaks off after {len(packets.stamps_s)} frames")
 
         frame_step_s = usual_step_s(packets.stamps_s) or _stated_step_s(stream)
-        max_gap_s = math.inf
+        pauses = Pauses()
         if format_name in _BROADCAST_FORMATS:
             # In a very slow video, an ordinary step must not count as a leap.
             max_gap_s = max(_MAX_BROADCAST_GAP_S, 2 * frame_step_s)
-        clock = clock_of(packets.stamps_s, frame_step_s, max_gap_s)
+            pauses = Pauses(max_gap_s, unbroken_spans_s(packets.sound_stamps_s, _MAX_BROADCAST_GAP_S))
+        clock = clock_of(packets.stamps_s, frame_step_s, pauses)
         check_duration(clock.times_s.max(initial=0))
-        return VideoFacts(stream.codec_context.codec.canonical_name, packets.stream_bytes, frame_step_s, max_gap_s)
+        return VideoFacts(stream.codec_context.codec.canonical_name, packets.stream_bytes, frame_step_s, pauses)
 
 
 def check_duration(duration_s: float) -> None:
@@ -163,28 +170,39 @@ def check_duration(duration_s: float) -> None:
 def decode_pictures(file: BinaryIO) -> Iterator[Picture]:
     """Yield every frame in the order shown, at the size of the first, with the container's own timestamps.
 
+    A frame that is damaged, or is predicted from one that is, comes as a black picture with `is_damaged` set.
+
     Raises:
-        RefusedVideoError: A frame is damaged or too large, or there is none.
+        RefusedVideoError: A frame is too large, the last breaks off, most are damaged, or there is none.
     """
     with open_container(file) as container:
         stream = video_stream(container)
         display = None
-        for number, frame in enumerate(_in_bursts(_decode_frames(container, stream))):
-            if frame.is_corrupt:
-                raise _unreadable(f"damaged or truncated: frame {number} does not decode whole")
+        # Lost frames wait for the next intact one, since their size is unknown until there has been one.
+        lost_stamps_s = []
+        for frame, stamp_s in _in_bursts(_checked_frames(container, stream)):
+            if frame is None:
+                lost_stamps_s.append(stamp_s)
+                continue
             if display is None:
                 display = _checked_display(frame, stream, size=None)
             elif not display.suits(frame):
                 display = _checked_display(frame, stream, size=display.size)
-            yield Picture(frame, display)
+            if lost_stamps_s:
+                yield from damaged_pictures(display.size, lost_stamps_s)
+                lost_stamps_s = []
+            yield Picture(frame, display, stamp_s)
         if display is None:
             raise _unreadable("its video stream holds no frame that decodes")
+        if lost_stamps_s:
+            yield from damaged_pictures(display.size, lost_stamps_s)
 
 
 def _walk_packets(container: InputContainer, stream: av.VideoStream) -> _Packets:
     is_broadcast = container.format.name in _BROADCAST_FORMATS
     tick_s = float(stream.time_base or 0)
     stamps_s: list[float | None] = []
+    sound_stamps_s = []
     stream_bytes = 0
     stream_end = 0
     streams_cut_short = set()
@@ -195,13 +213,15 @@ def _walk_packets(container: InputContainer, stream: av.VideoStream) -> _Packets
             # These formats also mark a packet where recordings were joined, so only a stream's last one counts.
             streams_cut_short.discard(packet.stream_index)
 
-        if packet.stream is stream and packet.size > 0:
+        if is_broadcast and packet.stream.type == "audio" and packet.dts is not None:
+            sound_stamps_s.append(packet.dts * float(packet.time_base))
+        if packet.stream is stream and (packet.size > 0 or repeats_a_frame(packet)):
             stamps_s.append(None if packet.dts is None else packet.dts * tick_s)
             stream_bytes += packet.size
             stream_end = (packet.pos or 0) + packet.size
             if len(stamps_s) > MAX_FRAMES:
                 raise RefusedVideoError(Status.TOO_LARGE, f"it has more than the limit of {MAX_FRAMES:,} frames")
-    return _Packets(stamps_s, stream_bytes, stream_end, any_cut_short=bool(streams_cut_short))
+    return _Packets(stamps_s, sound_stamps_s, stream_bytes, stream_end, any_cut_short=bool(streams_cut_short))
 
 
 def _falls_short_of_header(stream: av.VideoStream, packets: _Packets, format_name: str, file_bytes: int) -> bool:
@@ -212,8 +232,8 @@ def _falls_short_of_header(stream: av.VideoStream, packets: _Packets, format_nam
         # Its duration is counted in frames.
         return len(packets.stamps_s) < (stream.duration or 0)
     if format_name == "yuv4mpegpipe":
-        # It holds only frames of one size, so bytes that are left over are part of one.
-        return packets.stream_end < file_bytes
+        # It holds only frames of one size, so more than a few stray bytes are part of one.
+        return file_bytes - packets.stream_end >= len(b"FRAME\n")
     return False
 
 
@@ -222,40 +242,51 @@ def _stated_step_s(stream: av.VideoStream) -> float:
     return float(1 / frame_rate)
 
 
-def _decode_frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+def _checked_frames(container: InputContainer, stream: av.VideoStream) -> Iterator[ShownFrame]:
+    """Yield the stream's frames, and then refuse the video if it proved truncated or mostly lost."""
+    decoder = CarefulDecoder(stream)
+    num_frames = 0
+    num_lost = 0
+    for shown in decoder.decode(_video_packets(container, stream)):
+        num_frames += 1
+        if shown.frame is None:
+            num_lost += 1
+        yield shown
+    if decoder.last_packet_is_damaged and container.format.name in _FORMATS_WITHOUT_FRAME_LENGTHS:
+        raise _unreadable(f"truncated: the data breaks off within the last of {num_frames} frames")
+    if num_lost > _MAX_LOST_SHARE * num_frames:
+        raise _unreadable(f"damaged: {num_lost} of its {num_frames} frames are lost")
+
+
+def _video_packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
     is_avi = container.format.name == "avi"
     b_frame_delay = None
-    has_seen_keyframe = False
     for packet in container.demux(stream):
         # AVI has no presentation times. FFmpeg's guesses run late by the B-frame delay, which the sound does not share.
         if is_avi and packet.pts is not None and packet.dts is not None:
             if b_frame_delay is None:
                 b_frame_delay = packet.pts - packet.dts
             packet.pts -= b_frame_delay
-        if packet.is_keyframe:
-            has_seen_keyframe = True
-        try:
-            yield from stream.decode(packet)
-        except av.InvalidDataError:
-            # A recording of a broadcast begins with packets that need earlier ones.
-            if has_seen_keyframe:
-                raise
+        yield packet
 
 
-def _in_bursts(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+def _in_bursts(frames: Iterator[ShownFrame]) -> Iterator[ShownFrame]:
     """Yield the same frames, but decode many in a row before the caller works on them.
 
     Decoding a frame empties the processor's caches, which makes the small steps between frames ten times slower.
     """
     for first in frames:
         yield first
-        burst_length = min(_BURST_FRAMES, _BURST_PIXELS // (first.width * first.height))
-        # Building the list is what decodes the whole burst at once.
-        yield from list(itertools.islice(frames, burst_length))
+        if first.frame is not None:
+            burst_length = min(_BURST_FRAMES, _BURST_PIXELS // (first.frame.width * first.frame.height))
+            # Building the list is what decodes the whole burst at once.
+            yield from list(itertools.islice(frames, burst_length))
 
 
 def _checked_display(frame: av.VideoFrame, stream: av.VideoStream, *, size: tuple[int, int] | None) -> Display:
     _check_size(frame.width, frame.height)
+    if matrix := unsupported_matrix(frame):
+        raise _unreadable(f"its colours are coded as {matrix}, which is not supported; convert it to BT.709")
     display = Display(frame, pixel_aspect=float(stream.sample_aspect_ratio or 1), size=size)
     # Oblong pixels can make a frame far larger as displayed.
     _check_size(*display.size)

@@ -7,6 +7,8 @@ carried on into the frame as coded. Only that piece is then resampled from the d
 Coordinates lie on pixel edges: a frame covers 0 to width and 0 to height. A transform is an affine [2, 3].
 """
 
+from collections.abc import Iterable, Iterator
+
 import av
 import cv2
 import numpy as np
@@ -52,10 +54,14 @@ class Display:
 
 
 class Picture:
-    """One decoded frame. Its `width` and `height` are as displayed, and `stamp_s` is its timestamp, if it has one."""
+    """One decoded frame. Its `width` and `height` are as displayed, and `stamp_s` is its timestamp, if it has one.
 
-    def __init__(self, frame: av.VideoFrame, display: Display) -> None:
-        self.stamp_s: float | None = frame.time
+    Where `is_damaged` is set, it only holds the place of a frame that was lost, and its pixels are no footage.
+    """
+
+    def __init__(self, frame: av.VideoFrame, display: Display, stamp_s: float | None) -> None:
+        self.stamp_s = stamp_s
+        self.is_damaged = False
         self.width, self.height = display.size
         self._frame = frame
         self._display = display
@@ -66,11 +72,11 @@ class Picture:
             self._planes = [self._coded_rgb()]
 
     @classmethod
-    def from_rgb(cls, rgb: np.ndarray, stamp_s: float | None) -> "Picture":
+    def from_rgb(cls, rgb: np.ndarray, stamp_s: float | None, *, is_damaged: bool = False) -> "Picture":
         """A picture of uint8 RGB [H, W, 3], with this timestamp."""
         frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(rgb), format="rgb24")
-        picture = cls(frame, Display(frame))
-        picture.stamp_s = stamp_s
+        picture = cls(frame, Display(frame), stamp_s)
+        picture.is_damaged = is_damaged
         return picture
 
     @property
@@ -80,8 +86,8 @@ class Picture:
 
     def to_rgb(self) -> np.ndarray:
         """The whole picture, uint8 [height, width, 3]."""
-        is_hdr = self._display.colour is not None and self._display.colour.hdr is not None
-        if self._display.is_as_coded and not is_hdr:
+        colour = self._display.colour
+        if self._display.is_as_coded and (colour is None or colour.is_as_ffmpeg_converts):
             return self._coded_rgb()
         return self.cut(np.eye(2, 3), self.width, self.height, tone_map=True)
 
@@ -137,6 +143,14 @@ class Picture:
         """The whole frame as coded, converted by FFmpeg."""
         converted = self._display.converter.reformat(self._frame, format="rgb24", threads=1)
         return np.ascontiguousarray(converted.to_ndarray())
+
+
+def damaged_pictures(size: tuple[int, int], stamps_s: Iterable[float | None]) -> Iterator[Picture]:
+    """Black pictures of this width and height, for the lost frames with these timestamps."""
+    width, height = size
+    black = np.zeros((height, width, 3), np.uint8)
+    for stamp_s in stamps_s:
+        yield Picture.from_rgb(black, stamp_s, is_damaged=True)
 
 
 def upright_transform(left: float, top: float, scale: float) -> np.ndarray:
