@@ -15,6 +15,7 @@ import torch
 from ..core.digests import content_hash
 from ..core.memory import keep_freed_frames
 from ..manifests.schema import Status
+from .absence import with_absent_frames
 from .faces.boxes import longer_sides
 from .faces.whole_frames import whole_frame_track
 from .media.clock import clock_of
@@ -93,14 +94,19 @@ def _encode(
         perturbation = Perturbation(plan_for(key, settings.perturb, settings.perturb_seed))
         pictures, frame_step_s = perturbation.apply(pictures, frame_step_s)
     stamps_s: list[float | None] = []
+    damage: list[bool] = []
 
     def noted(pictures: Iterable[Picture]) -> Iterator[Picture]:
         for picture in pictures:
             row.update(width=picture.width, height=picture.height)
             stamps_s.append(picture.stamp_s)
-            yield picture
+            damage.append(picture.is_damaged)
+            if not picture.is_damaged:
+                yield picture
 
     tracks = _tracks(noted(pictures), frame_step_s, settings, device, spool)
+    if any(damage):
+        tracks = [with_absent_frames(track, np.array(damage), settings) for track in tracks]
     if perturbation and not settings.cropped:
         tracks = perturbation.without_pasted_faces(tracks)
     clock = clock_of(stamps_s, frame_step_s, facts.pauses)
@@ -114,6 +120,7 @@ def _encode(
         bit_rate=round(8 * facts.stream_bytes / duration_s),
         video_codec=facts.codec,
         num_tracks=len(tracks),
+        damaged_frames=sum(damage),
     )
     is_muted = perturbation and perturbation.plan.mutes
     sound = None if is_muted else read_sound(file, origins_s=clock.origins_s, spool=spool)
@@ -145,6 +152,7 @@ def _sound_columns(sound: Sound, duration_s: float) -> dict[str, Any]:
         "audio_codec": sound.codec,
         "sample_rate": sound.sample_rate,
         "channels": sound.channels,
+        "antiphase_share": sound.antiphase_share,
         "audio_offset_s": sound.offset_s,
         "audio_excess_s": len(sound.samples) / sound.sample_rate - duration_s,
         "peak_level": peak_level(sound.samples),

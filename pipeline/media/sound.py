@@ -14,15 +14,13 @@ from av.container import InputContainer
 from ...manifests.schema import Status
 from ..spool import Spool
 from ..waveform import Waveform, spans_of
-from .clock import RESTART_S
 from .decoding import RefusedVideoError, check_duration, decode_pictures, open_container, video_stream
+from .mixdown import Mixdown
+from .placement import unbroken_runs
 
 SILENCE_DB = 20
 MIN_SILENCE_S = 0.02
 _LEVEL_STEP_S = 0.005
-# Timestamps are rounded, and jitter in live recordings; samples are moved only for a larger disagreement.
-_SLACK_S = 0.02
-_JOIN_S = 0.25  # sound that falls back by more than this has reached the pictures' next run
 # Packets that do not decode become silence, as in a player, unless there are more than a few.
 _SPARE_PACKETS, _MAX_LOST_SHARE = 2, 0.05
 
@@ -34,6 +32,7 @@ class Sound:
     channels: int  # in the file
     codec: str
     offset_s: float  # where the file's sound starts; negative before the first frame
+    antiphase_share: float = 0.0  # of the sound, in which the right channel was inverted lest it cancel the left
 
     @functools.cached_property
     def waveform(self) -> np.ndarray:
@@ -59,13 +58,14 @@ def read_sound(file: BinaryIO, *, origins_s: Sequence[float] = (), spool: Spool 
         rate, channels, offset_s = first.sample_rate, first.layout.nb_channels, (first.time or 0.0) - origins_s[0]
         check_duration(abs(offset_s))
         waveform = Waveform(spool or Spool())
-        for start_s, run in _unbroken_runs(first, frames, origins_s):
+        mixdown = Mixdown(rate)
+        for start_s, run in unbroken_runs(itertools.chain([first], frames), origins_s):
             position = round(start_s * rate)
-            for samples in _mono(run, rate):
+            for samples in mixdown.mono(run):
                 waveform.place(position, samples)
                 position += len(samples)
         codec = stream.codec_context.codec.canonical_name
-    return Sound(waveform, rate, channels, codec, offset_s) if len(waveform) else None
+    return Sound(waveform, rate, channels, codec, offset_s, mixdown.antiphase_share) if len(waveform) else None
 
 
 def peak_level(waveform: Waveform) -> float:
@@ -100,58 +100,25 @@ def _power(samples: np.ndarray, step: int) -> np.ndarray:
 
 def _frames(container: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
     count = lost = 0
+    probed_rate = stream.sample_rate
+    has_changed_rate = False
     for packet in container.demux(stream):
         count += 1
         try:
-            yield from stream.decode(packet)
+            frames = stream.decode(packet)
         except av.FFmpegError:
             lost += 1
+            continue
+        for frame in frames:
+            # MPEG audio's decoder labels the first frame at a new rate with the old one.
+            frame.sample_rate = stream.sample_rate
+            if frame.sample_rate != probed_rate:
+                has_changed_rate = True
+            # A packet without a place in the file has no timestamp either. FFmpeg counts one up, at the old rate.
+            if has_changed_rate and packet.pos is None:
+                frame.pts = None
+            yield frame
     if lost > _SPARE_PACKETS + _MAX_LOST_SHARE * count:
         raise RefusedVideoError(Status.UNREADABLE, f"damaged: {lost} of its {count - 1} packets of sound do not decode")
 
 
-def _unbroken_runs(
-    first: av.AudioFrame, rest: Iterator[av.AudioFrame], origins_s: Sequence[float]
-) -> Iterator[tuple[float, Iterator[av.AudioFrame]]]:
-    """Frames that follow on without a gap or a change of format, with the time at which each run starts."""
-    origin_s, *later_s = origins_s
-    run_start_s = end_s = (first.time or 0.0) - origin_s
-    form = None
-
-    def run_of(frame: av.AudioFrame) -> float:
-        nonlocal run_start_s, end_s, origin_s, form
-        drift_s = 0.0 if frame.time is None else frame.time - origin_s - end_s
-        if later_s and abs(drift_s) > _SLACK_S:
-            rejoined_s = drift_s + origin_s - later_s[0]
-            if drift_s < -_JOIN_S or abs(rejoined_s) < abs(drift_s):
-                origin_s, drift_s = later_s.pop(0), rejoined_s
-        elif drift_s < -RESTART_S:
-            origin_s, drift_s = origin_s + drift_s, 0.0
-        if abs(drift_s) > _SLACK_S or form != (form := (frame.sample_rate, frame.format.name, frame.layout.name)):
-            run_start_s = end_s = end_s + drift_s
-        end_s += frame.samples / frame.sample_rate
-        check_duration(end_s)
-        return run_start_s
-
-    return itertools.groupby(itertools.chain([first], rest), run_of)
-
-
-def _mono(frames: Iterator[av.AudioFrame], sample_rate: int) -> Iterator[np.ndarray]:
-    """The frames mixed down to int16, about a second at a time."""
-    resampler = av.AudioResampler("s16", "mono", sample_rate)
-    flush = [None]
-    for gathered in itertools.chain(_gathered(frames, sample_rate), flush):
-        for mixed in resampler.resample(gathered):
-            yield mixed.to_ndarray()[0]
-
-
-def _gathered(frames: Iterator[av.AudioFrame], count: int) -> Iterator[av.AudioFrame | None]:
-    """Frames joined until they have `count` samples, since the resampler's cost is mostly per call."""
-    queue = av.AudioFifo()
-    for frame in frames:
-        frame.pts = None
-        queue.write(frame)
-        if queue.samples >= count:
-            yield queue.read()
-    if queue.samples:
-        yield queue.read()

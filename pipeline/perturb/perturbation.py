@@ -74,12 +74,12 @@ class Perturbation:
     def _with_changed_pixels(
         self, pictures: Iterator[Picture], augmenter: Change | None, frame_step_s: float
     ) -> Iterator[Picture]:
-        # An encoder holds frames back, so each timestamp waits here until its frame comes out.
-        waiting_stamps_s: deque[float | None] = deque()
+        # An encoder holds frames back, so each timestamp, and whether its frame is damaged, waits here until it is out.
+        waiting: deque[tuple[float | None, bool]] = deque()
 
         def source_frames() -> Frames:
             for picture in pictures:
-                waiting_stamps_s.append(picture.stamp_s)
+                waiting.append((picture.stamp_s, picture.is_damaged))
                 self._source_size = (picture.width, picture.height)
                 yield picture.to_rgb()
 
@@ -90,7 +90,8 @@ class Perturbation:
         if augmenter:
             frames = augmented(frames, augmenter, augmenter_random, frame_step_s)
         for frame in frames:
-            yield Picture.from_rgb(frame, waiting_stamps_s.popleft())
+            stamp_s, is_damaged = waiting.popleft()
+            yield Picture.from_rgb(frame, stamp_s, is_damaged=is_damaged)
 
     def _with_distractor(
         self, frames: Frames, distractor: Change, random: np.random.Generator, frame_step_s: float

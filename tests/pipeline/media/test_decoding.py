@@ -243,3 +243,51 @@ def test_media_libraries_test_files_are_all_readable(shared):
             assert (row["status"], row["error"]) == ("unreadable", "it has no video stream, only audio")
         else:
             assert row["status"] in ("ok", "no_face"), (path.name, row["error"])
+
+
+@pytest.mark.parametrize("padding", [b"\n", bytes(500)])
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        *[(suffix, {}) for suffix in ("mp4", "mkv", "webm", "avi", "ts", "m2ts", "flv", "nut")],
+        ("mpg", {"codec": "mpeg2video"}),
+        ("ogv", {"codec": "libvpx"}),
+        ("gif", {"codec": "gif", "pixel_format": "rgb8"}),
+        ("wmv", {"codec": "wmv2"}),
+    ],
+)
+def test_padding_after_a_whole_file_is_no_truncation(tmp_path, suffix, options, padding):
+    path = tmp_path / f"v.{suffix}"
+    write_video(path, numbered(10), **options)
+    path.write_bytes(path.read_bytes() + padding)
+    assert read_numbers(process(path, cropped=True, crop_size=64).frames()) == list(range(10))
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [(b"\xa3", "ok"), (b"\x1f\x43", "ok"), (b"\xa3\x40", "ok"), (b"\n", "ok"), (b"\xa3\x90\x81\0", "unreadable")],
+)
+def test_a_live_recording_may_stop_within_a_header_but_not_within_a_block(tmp_path, ending, status):
+    write_video(tmp_path / "whole.webm", numbered(10))
+    path = remuxed([tmp_path / "whole.webm"], tmp_path / "v.webm", options={"live": "1"})
+    path.write_bytes(path.read_bytes() + ending)
+    row = process(path, cropped=True, crop_size=64).row
+    assert (row["status"], row.get("num_frames")) == (status, 10 if status == "ok" else None)
+
+
+def test_an_empty_packet_repeats_the_frame_before_it(tmp_path):
+    # PyAV has no Theora encoder, but Ogg carries VP8's empty packets in the same way.
+    write_video(tmp_path / "whole.ogv", numbered(10), codec="libvpx", codec_options={"g": "1"})
+
+    def change(packet):
+        if round(packet.pts * packet.time_base * 25) not in (3, 4, 9):
+            return packet
+        empty = av.Packet(b"")
+        empty.pts = empty.dts = packet.pts
+        empty.time_base = packet.time_base
+        empty.duration = packet.duration
+        return empty
+
+    stored = process(remuxed([tmp_path / "whole.ogv"], tmp_path / "v.nut", change=change), cropped=True, crop_size=64)
+    assert read_numbers(stored.frames()) == [0, 1, 2, 2, 2, 5, 6, 7, 8, 8]
+    assert stored.reader.times_s == pytest.approx(np.arange(10) / 25)
