@@ -136,7 +136,8 @@ def inspect_video(file: BinaryIO) -> VideoFacts:
         RefusedVideoError: The file is no video, is truncated, or is past a limit.
     """
     file_bytes = file.seek(0, io.SEEK_END)
-    with open_container(file) as container, _logged_errors() as log:
+    # The log begins first, since opening a short file already reads it to its end.
+    with _logged_errors() as log, open_container(file) as container:
         stream = video_stream(container)
         format_name = container.format.name
         _check_size(stream.width, stream.height)
@@ -144,8 +145,7 @@ def inspect_video(file: BinaryIO) -> VideoFacts:
         if (
             packets.any_cut_short
             or _falls_short_of_header(stream, packets, format_name, file_bytes)
-            # Matroska's demuxer reports a truncated file only in the log, and says the same of a stray byte.
-            or (any("ended prematurely" in message for _, _, message in log) and matroska_breaks_off(file))
+            or (_matroska_reports_a_cut(log, format_name) and matroska_breaks_off(file))
             or lacks_its_ending(file, format_name)
         ):
             raise _unreadable(f"truncated: the data breaks off after {len(packets.stamps_s)} frames")
@@ -235,6 +235,12 @@ def _falls_short_of_header(stream: av.VideoStream, packets: _Packets, format_nam
         # It holds only frames of one size, so more than a few stray bytes are part of one.
         return file_bytes - packets.stream_end >= len(b"FRAME\n")
     return False
+
+
+def _matroska_reports_a_cut(log: list[tuple[int, str, str]], format_name: str) -> bool:
+    """Whether Matroska's demuxer ran out of data. It says so only in the log, and says it of a stray byte too."""
+    messages = "".join(message for _, _, message in log)
+    return format_name == "matroska,webm" and ("ended prematurely" in messages or "Truncating packet" in messages)
 
 
 def _stated_step_s(stream: av.VideoStream) -> float:

@@ -8,7 +8,7 @@ from avshards.pipeline.perturb.perturbation import Perturbation
 from avshards.pipeline.perturb.plan import Change, PerturbationPlan
 from avshards.training.loader.clip_starts import clip_starts, usable_span_of
 from avshards.training.loader.settings import ClipSettings
-from support.scenes import process, remuxed, talking
+from support.scenes import process, talking
 
 # A keyframe every 12 frames. Packets 12 to 16 hold frames 12 (I), 16 (P), 14 (B, a reference in H.264), 13 and 15.
 H264 = {"codec": "libx264", "codec_options": {"x264-params": "keyint=12:scenecut=0:bframes=3:b-adapt=0"}}
@@ -31,15 +31,14 @@ def drifting(count=36):
 def spoilt(path, frames, *, from_share=0.5):
     """A copy in which the packets of these frames are overwritten, from `from_share` of their length on."""
     with av.open(path) as container:
-        stamps = sorted(packet.pts for packet in container.demux(video=0) if packet.size)
-
-    def change(packet):
-        if stamps.index(packet.pts) in frames:
-            kept = bytes(packet)[: int(from_share * packet.size)]
-            packet.update(kept.ljust(packet.size, b"\0"))
-        return packet
-
-    return remuxed([path], path.with_stem("spoilt"), change=change)
+        packets = sorted((packet for packet in container.demux() if packet.size), key=lambda packet: packet.pts)
+    content = bytearray(path.read_bytes())
+    for packet in (packets[frame] for frame in frames):
+        start = packet.pos + int(from_share * packet.size)
+        stop = packet.pos + packet.size
+        content[start:stop] = bytes(stop - start)
+    path.with_stem("spoilt").write_bytes(content)
+    return path.with_stem("spoilt")
 
 
 def stored_whole(path):
@@ -123,7 +122,7 @@ def test_a_face_is_one_track_across_damage_and_no_clip_starts_in_it(tmp_path):
 
 def test_damaged_frames_stay_marked_through_a_perturbation(tmp_path):
     write_video(tmp_path / "v.mp4", drifting(), **H264)
-    plan = PerturbationPlan(augmenter=Change("grayscale", {}), distractor=None, pixel_seed=0)
+    plan = PerturbationPlan(augmenter=Change("hflip", {}), distractor=None, pixel_seed=0)
     with spoilt(tmp_path / "v.mp4", [12]).open("rb") as file:
         pictures, _ = Perturbation(plan).apply(decode_pictures(file), 0.04)
         assert [number for number, picture in enumerate(pictures) if picture.is_damaged] == list(range(12, 24))

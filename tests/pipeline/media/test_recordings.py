@@ -98,12 +98,12 @@ def test_sound_stays_unbroken_and_at_its_pitch_through_a_change_of_rate(tmp_path
         assert power[round(440 * 1.8)] > 0.98 * power.sum()
 
 
-@pytest.mark.parametrize(("suffix", "codec"), [("ts", "libx264"), ("mpg", "mpeg2video")])
-def test_a_frozen_picture_keeps_its_time_while_the_sound_runs_on(tmp_path, suffix, codec):
+@pytest.mark.parametrize("suffix", ["ts", "mpg"])
+def test_a_frozen_picture_keeps_its_time_while_the_sound_runs_on(tmp_path, suffix):
     times_s = np.arange(50) / 25 + 12 * (np.arange(50) >= 25)
     frames = np.random.default_rng(0).integers(0, 255, (50, 96, 96, 3), np.uint8)
     sound = {"waveform": hum(14, 16000), "audio_codec": "mp2"}
-    write_video(tmp_path / f"v.{suffix}", frames, times_s=times_s, codec=codec, codec_options={"bf": "0"}, **sound)
+    write_video(tmp_path / f"v.{suffix}", frames, times_s=times_s, codec_options={"bf": "0"}, **sound)
     stored = stored_from(tmp_path / f"v.{suffix}")
     assert stored.reader.times_s == pytest.approx(times_s, abs=0.002)
     assert holes_s(stored) == []
