@@ -120,5 +120,3 @@ def _frames(container: InputContainer, stream: av.AudioStream) -> Iterator[av.Au
             yield frame
     if lost > _SPARE_PACKETS + _MAX_LOST_SHARE * count:
         raise RefusedVideoError(Status.UNREADABLE, f"damaged: {lost} of its {count - 1} packets of sound do not decode")
-
-
