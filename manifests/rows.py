@@ -4,6 +4,8 @@ from typing import TypedDict
 
 
 class Span(TypedDict):
+    """A part of a video that is faked."""
+
     start_s: float
     end_s: float
 
@@ -50,7 +52,7 @@ class ManifestRow(DescribedRow, total=False):
     content_hash: str | None
     num_frames: int
     duration_s: float
-    frame_rate: float | None
+    frame_rate: float
     width: int | None
     height: int | None
     bit_rate: int | None

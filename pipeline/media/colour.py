@@ -78,7 +78,7 @@ class YuvColour:
         # Whether FFmpeg, which is faster on a whole frame, gives the same colours.
         self.is_as_ffmpeg_converts = self.hdr is None and frame.colorspace in _FFMPEGS_MATRICES
         # RGB comes out in the planes' own type, and fills its range.
-        self._white = np.iinfo(self.dtype).max
+        self._white = 255 if bits == 8 else 65535
         self._has_constant_luminance = frame.colorspace == _CONSTANT_LUMINANCE
         # No matrix gives RGB from constant luminance, so there this only scales the levels.
         linear = np.eye(3) if self._has_constant_luminance else _yuv_to_rgb(frame)

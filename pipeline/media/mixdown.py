@@ -75,7 +75,7 @@ def _gathered(frames: Iterable[av.AudioFrame], count: int) -> Iterator[av.AudioF
     """New frames, joined until they have `count` samples, since the resampler's cost is mostly per call."""
     queue = av.AudioFifo()
     for frame in frames:
-        frame.pts = None
+        frame.pts = None  # the queue would refuse timestamps that jitter
         queue.write(frame)
         if queue.samples >= count and (gathered := queue.read()):
             yield gathered
