@@ -20,6 +20,7 @@ from .schema import Split, key_for
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".flv", ".wmv"),
     *(".asf", ".ogv", ".3gp", ".3g2", ".mxf", ".vob", ".y4m", ".nut", ".f4v", ".qt", ".dv", ".h264", ".h265", ".hevc"),
+    *(".gif", ".m2v", ".ivf", ".rm", ".rmvb", ".divx", ".ogm"),
 )
 AUDIO_SUFFIXES = (".mp3", ".wav", ".flac", ".m4a", ".aac", ".ogg", ".opus", ".wma", ".aiff")
 _MEDIA_SUFFIXES = VIDEO_SUFFIXES + AUDIO_SUFFIXES

@@ -51,6 +51,7 @@ class ManifestRow(DescribedRow, total=False):
     error: str | None
     content_hash: str | None
     num_frames: int
+    damaged_frames: int | None
     duration_s: float
     frame_rate: float
     width: int | None
@@ -64,6 +65,7 @@ class ManifestRow(DescribedRow, total=False):
     audio_codec: str | None
     sample_rate: int | None
     channels: int | None
+    antiphase_share: float | None
     audio_offset_s: float | None
     audio_excess_s: float | None
     peak_level: float | None

@@ -98,6 +98,7 @@ MEASURED = pa.schema(
         ("error", pa.string()),
         ("content_hash", pa.string()),  # of the source file's bytes
         ("num_frames", pa.int32()),
+        ("damaged_frames", pa.int32()),  # of those, the ones that are absent for damage to the file
         ("duration_s", pa.float64()),  # to the end of the last frame
         ("frame_rate", pa.float64()),
         ("width", pa.int32()),  # as displayed
@@ -111,6 +112,7 @@ MEASURED = pa.schema(
         ("audio_codec", pa.string()),  # this and the rest are null without audio
         ("sample_rate", pa.int32()),
         ("channels", pa.int32()),
+        ("antiphase_share", pa.float64()),  # of the sound, in which left and right would have cancelled in the mix
         ("audio_offset_s", pa.float64()),  # where the audio starts; negative before the first frame
         ("audio_excess_s", pa.float64()),  # how far it runs past the last frame; negative where it ends early
         ("peak_level", pa.float64()),  # 1 is full scale
@@ -136,7 +138,7 @@ STORED = pa.schema(
 SCHEMA = pa.unify_schemas([DESCRIBED, ASSIGNED, MEASURED, STORED])
 
 # The columns added after the first release. No study is filed by them, so that adding one orphans none.
-ADDED_COLUMNS = ("processing_version", "perturbed_by_avshards")
+ADDED_COLUMNS = ("processing_version", "perturbed_by_avshards", "damaged_frames", "antiphase_share")
 # What made a sample whose row does not say.
 FIRST_PROCESSING_VERSION = 1
 # In every release, a list's own columns follow this one.

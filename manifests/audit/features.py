@@ -28,6 +28,7 @@ _REENCODE = "Encode real and fake videos alike, or report the score on videos th
 _RATE = "Training brings all sound to the lowest common rate by default; do not use `--sample-rate native`."
 _LENGTH = "Score clips of one length that start and end inside the video, and never pad one class alone."
 _FACES = "Look at the least certain tracks: the detector or the forgery may favour some faces."
+_FAULTY = "Report the score without the faulty recordings too (`evaluate --where`)."
 _PERTURBED = "Report the score without these videos too (`evaluate --where`)."
 
 
@@ -64,6 +65,8 @@ FEATURE_SPECS = {
     "audio_codec": FeatureSpec("Audio codec", _REENCODE, Kind.SOUND_FORMAT),
     "sample_rate": FeatureSpec("Sample rate", _RATE, Kind.SOUND_FORMAT),
     "channels": FeatureSpec("Audio channels", _REENCODE, Kind.SOUND_FORMAT),
+    "damaged_frames": FeatureSpec("Damaged frames", _FAULTY),
+    "antiphase_share": FeatureSpec("Share of sound in antiphase", _FAULTY),
     "audio_offset_s": FeatureSpec("Audio offset", _LENGTH, unit="s"),
     "audio_excess_s": FeatureSpec("Audio against video length", _LENGTH, unit="s"),
     "face_size_px": FeatureSpec("Face size", _FACES),

@@ -6,9 +6,9 @@ from ..paths import AUDIO_SUFFIXES
 from ..schema import Label
 from .description import Description, MetadataRow, wholly_real
 from .listing import Listing
+from .passed_over import notes_on_passed_over
 
 _LIST_SUFFIXES = (".csv", ".parquet")
-_ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz")
 
 
 def read(listing: Listing) -> Description:
@@ -21,11 +21,11 @@ def read(listing: Listing) -> Description:
     """
     sound_files = [path for path in listing.others if path.lower().endswith(AUDIO_SUFFIXES)]
     paths = listing.videos + sound_files
+    notes = _notes_on_the_rest(listing, taken=sound_files)
     if not paths:
-        raise AvshardsError(f"{listing.root} holds no videos and no known dataset's metadata. {_remedy(listing)}")
+        remedy = " ".join(notes) or "Check the path."
+        raise AvshardsError(f"{listing.root} holds no videos and no known dataset's metadata. {remedy}")
 
-    advice = _advice_on_lists(listing)
-    notes = [advice] if advice else []
     labels = [_label_of_folders(path) for path in paths]
     # One such folder alone may have its name for another reason.
     if Label.REAL not in labels or Label.FAKE not in labels:
@@ -53,19 +53,11 @@ def _label_of_folders(path: str) -> Label | None:
     return Label.REAL if is_under_real else Label.FAKE
 
 
-def _advice_on_lists(listing: Listing) -> str | None:
-    """Where lists lie at the top of the folder, the user may have meant one of those."""
+def _notes_on_the_rest(listing: Listing, *, taken: list[str]) -> list[str]:
+    """What to do about the files that are neither videos nor `taken`."""
+    notes = []
+    # Where lists lie at the top of the folder, the user may have meant one of those.
     lists = [path for path in listing.others if path.lower().endswith(_LIST_SUFFIXES) and "/" not in path]
-    if not lists:
-        return None
-    return f"To use a list's labels and identities, give the list as the source: {examples(lists)}."
-
-
-def _remedy(listing: Listing) -> str:
-    """What to do about a folder without videos."""
-    advice = _advice_on_lists(listing)
-    if advice:
-        return advice
-    if any(path.lower().endswith(_ARCHIVE_SUFFIXES) for path in listing.others):
-        return "Unpack its archives first."
-    return "Check the path."
+    if lists:
+        notes.append(f"To use a list's labels and identities, give the list as the source: {examples(lists)}.")
+    return notes + notes_on_passed_over(set(listing.others).difference(taken, lists))

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from avshards.core.errors import AvshardsError
 from avshards.core.storage import Location
 from avshards.manifests import ScanSettings, audit_manifest, read_manifest, scan, scan_source
 from avshards.manifests.people import people_of
@@ -30,6 +31,22 @@ def test_a_folder_gives_each_video_one_row_and_its_own_key(tmp_path):
     assert column(manifest, "status") == dict.fromkeys(videos, "pending") | {"gone.mp4": "missing"}
     assert len(manifest["key"].unique()) == 6
     assert "." not in "".join(manifest["key"].to_pylist())
+
+
+def test_a_gif_gets_a_row_and_what_gets_none_is_counted(tmp_path):
+    frames = ["frames/a/0001.png", "frames/a/0002.png", "frames/b/0001.JPG"]
+    touch(tmp_path, "anim.gif", *frames, "more.tar.gz", "more.zip.001", "x.bin", "y.bin", "download", ".DS_Store")
+    found = scan_source(tmp_path)
+    assert column(found.manifest, "status") == {"anim.gif": "pending"}
+    archives, images, others = found.notes
+    assert archives == "Left out 2 archives: 'more.tar.gz', 'more.zip.001'. Unpack archives first."
+    assert images.startswith("Left out 3 images in 2 folders: 'frames/a', 'frames/b'. If they are frames, encode")
+    assert others.startswith("Left out 3 other files (2 .bin, 1 without an extension)")
+
+
+def test_a_folder_of_nothing_but_frames_is_refused_with_advice(tmp_path):
+    with pytest.raises(AvshardsError, match=r"holds no videos.*1 image in 1 folder.*encode each video"):
+        scan_source(touch(tmp_path, "a/0001.png"))
 
 
 def test_folders_named_real_and_fake_give_labels(tmp_path):

@@ -69,6 +69,12 @@ def test_a_planted_shortcut_is_named_on_its_manipulation_only(clean, feature, me
     assert flagged(planted) == {(feature, method)}
 
 
+@pytest.mark.parametrize("feature", ["damaged_frames", "antiphase_share"])
+def test_a_fault_of_the_recording_is_a_shortcut_where_one_manipulation_has_it(clean, feature):
+    is_faulty = values(clean, "method") == "fsgan"
+    assert flagged(with_columns(clean, **{feature: is_faulty.astype(int)})) == {(feature, "fsgan")}
+
+
 def test_a_processing_version_is_a_shortcut_where_it_follows_the_label(clean):
     by_method = with_columns(clean, processing_version=np.where(values(clean, "method") == "fsgan", 2, 1))
     assert flagged(by_method) == {("processing_version", "fsgan")}

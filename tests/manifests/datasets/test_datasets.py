@@ -185,7 +185,7 @@ def test_avdeepfake1m_shares_its_people_with_fakeavceleb(release):
         ({"a/meta_data.csv": FAKEAVCELEB} | DEEPSPEAK, "several datasets \\(fakeavceleb, deepspeak\\)"),
         ({"splits/val.json": [["634", "660"], ["001"]]}, "entry 2: it must be a pair of numbers"),
         ({"metadata.json": {"a.mp4": DFDC_REAL, "./a.mp4": DFDC_REAL | {"label": "FAKE"}}}, "two different entries"),
-        ({"part0.zip": ""}, "Unpack its archives"),
+        ({"part0.zip": ""}, "Unpack archives"),
     ],
 )
 def test_damaged_metadata_is_named(release, files, message):
