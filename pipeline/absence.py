@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from ..core.spool import Piece
 from .settings import PreprocessSettings
 from .shards.images import encode_image
 from .shards.sample_writer import EncodedTrack, FaceState
-from .spool import Piece
 
 
 def with_absent_frames(track: EncodedTrack, is_damaged: np.ndarray, settings: PreprocessSettings) -> EncodedTrack:

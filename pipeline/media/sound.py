@@ -15,12 +15,12 @@ import av
 import numpy as np
 from av.container import InputContainer
 
+from ...core.spool import Spool
 from ...manifests.schema import Status
-from ..spool import Spool
-from ..waveform import Waveform
 from .decoding import RefusedVideoError, check_duration, decode_pictures, open_container, video_stream
 from .mixdown import Mixdown
 from .placement import unbroken_runs
+from .waveform import Waveform
 
 # Packets that do not decode become silence, as in a player. A file is refused once it loses more than this share...
 _MAX_LOST_SHARE = 0.05
