@@ -1,6 +1,6 @@
 """Leaving the caller's process as it was.
 
-What our own code needs, it sets for a block with `core/overrides.py`. What libraries change at their first use is
+What our own code needs, it sets for a block through `core/overrides.py`. What libraries change at their first use is
 undone by `restoring_process_state`. The allocator cannot be restored, and `core/memory.py` says how it is spared.
 """
 
