@@ -22,6 +22,7 @@ from ..core.memory import keep_freed_frames
 from ..core.spool import Spool, writing_temporary_file
 from ..manifests.rows import ManifestRow
 from ..manifests.schema import Status
+from .absence import with_absent_frames
 from .faces.boxes import longer_sides
 from .faces.whole_frames import whole_frame_track
 from .media.clock import Clock, clock_of
@@ -147,6 +148,7 @@ class _Processor:
         self._device = device
         self._spool = spool
         self._stamps_s: list[float | None] = []  # of the pictures so far
+        self._is_damaged: list[bool] = []  # likewise
         self.measured: ManifestRow = {}
 
     def make_sample(self, file: BinaryIO) -> PackedSample:
@@ -184,21 +186,28 @@ class _Processor:
             pictures, frame_step_s = perturbation.apply(pictures, frame_step_s)
 
         tracks = self._find_tracks(self._noting(pictures), frame_step_s)
+        self.measured["damaged_frames"] = sum(self._is_damaged)
+        if any(self._is_damaged):
+            tracks = [with_absent_frames(track, np.array(self._is_damaged), settings) for track in tracks]
         if perturbation and not settings.cropped:
             tracks = perturbation.without_pasted_faces(tracks)
 
-        clock = clock_of(self._stamps_s, frame_step_s, facts.max_gap_s)
+        clock = clock_of(self._stamps_s, frame_step_s, facts.pauses)
         check_duration(clock.times_s[-1])
         is_muted = perturbation is not None and perturbation.plan.mutes
         return _Footage(tracks, clock, _duration_s(clock.times_s, frame_step_s), is_muted)
 
     def _noting(self, pictures: Iterable[Picture]) -> Iterator[Picture]:
-        """Pass the pictures on, and note their size and timestamps, since none is kept."""
+        """Pass the intact pictures on, and note the size and timestamps of all, since none is kept."""
         for picture in pictures:
             self.measured["width"] = picture.width
             self.measured["height"] = picture.height
             self._stamps_s.append(picture.stamp_s)
-            yield picture
+            self._is_damaged.append(picture.is_damaged)
+            if not picture.is_damaged:
+                yield picture
+        if all(self._is_damaged):
+            raise RefusedVideoError(Status.UNREADABLE, "damaged: its perturbation keeps only frames that are lost")
 
     def _find_tracks(self, pictures: Iterator[Picture], frame_step_s: float) -> list[EncodedTrack]:
         if self._settings.cropped:
@@ -248,6 +257,7 @@ def _sound_columns(sound: Sound, video_duration_s: float) -> ManifestRow:
         "audio_codec": sound.codec,
         "sample_rate": sound.sample_rate,
         "channels": sound.channels,
+        "antiphase_share": sound.antiphase_share,
         "audio_offset_s": sound.offset_s,
         "audio_excess_s": len(sound.samples) / sound.sample_rate - video_duration_s,
         "peak_level": peak_level(sound.samples),

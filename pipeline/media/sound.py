@@ -1,8 +1,7 @@
 """A video's sound as mono samples on the pictures' clock.
 
-Decoded frames of sound are laid end to end for as long as their timestamps agree with that. Where they do not, after a
-lost packet or where two recordings were joined, a new run starts at the time that the timestamp gives. Each run is
-mixed down and placed in one waveform, so a gap becomes silence, and later sound covers earlier sound.
+`placement` divides the decoded frames into unbroken runs, and tells when each starts. Each run is mixed down and placed
+in one waveform, so a gap becomes silence, and later sound covers earlier sound.
 """
 
 import functools
@@ -18,14 +17,11 @@ from av.container import InputContainer
 
 from ...core.spool import Spool
 from ...manifests.schema import Status
-from .clock import RESTART_S
 from .decoding import RefusedVideoError, check_duration, decode_pictures, open_container, video_stream
+from .mixdown import Mixdown
+from .placement import unbroken_runs
 from .waveform import Waveform
 
-# Timestamps are rounded, and jitter in live recordings; samples are moved only for a larger disagreement.
-_MAX_JITTER_S = 0.02
-# Sound whose timestamps fall back by more than this has reached the pictures' next run.
-_JOIN_S = 0.25
 # Packets that do not decode become silence, as in a player. A file is refused once it loses more than this share...
 _MAX_LOST_SHARE = 0.05
 # ...and this many besides, which spares a short clip that was cut in the middle of a packet.
@@ -41,6 +37,7 @@ class Sound:
     channels: int  # in the file
     codec: str
     offset_s: float  # where the file's sound starts; negative before the first frame
+    antiphase_share: float  # of the sound, in which the right channel was inverted so as not to cancel the left
 
     @functools.cached_property
     def waveform(self) -> np.ndarray:
@@ -73,20 +70,22 @@ def read_sound(file: BinaryIO, *, origins_s: Sequence[float] = (), spool: Spool 
         if first is None:
             return None
 
-        sound = Sound(
-            samples=Waveform(spool or Spool()),
-            sample_rate=first.sample_rate,
-            channels=first.layout.nb_channels,
-            codec=stream.codec_context.codec.canonical_name,
-            offset_s=(first.time or 0.0) - origins_s[0],
-        )
-        check_duration(abs(sound.offset_s))
-        for start_s, run in _unbroken_runs(first, frames, origins_s):
-            position = round(start_s * sound.sample_rate)
-            for samples in _mixed_down(run, sound.sample_rate):
-                sound.samples.place(position, samples)
+        codec = stream.codec_context.codec.canonical_name
+        sample_rate = first.sample_rate
+        channels = first.layout.nb_channels
+        offset_s = (first.time or 0.0) - origins_s[0]
+        check_duration(abs(offset_s))
+
+        waveform = Waveform(spool or Spool())
+        mixdown = Mixdown(sample_rate)
+        for start_s, run in unbroken_runs(itertools.chain([first], frames), origins_s):
+            position = round(start_s * sample_rate)
+            for samples in mixdown.mono(run):
+                waveform.place(position, samples)
                 position += len(samples)
-    return sound if len(sound.samples) else None
+    if len(waveform) == 0:
+        return None
+    return Sound(waveform, sample_rate, channels, codec, offset_s, mixdown.antiphase_share)
 
 
 def _first_picture_stamp_s(file: BinaryIO) -> float:
@@ -109,90 +108,26 @@ def _decoded_frames(container: InputContainer, stream: av.AudioStream) -> Iterat
     """The frames of all packets that decode. Raises at the end if too many did not."""
     num_demuxed = 0
     num_lost = 0
+    probed_rate = stream.sample_rate
+    has_changed_rate = False
     for packet in container.demux(stream):
         num_demuxed += 1
         try:
-            yield from stream.decode(packet)
+            frames = stream.decode(packet)
         except av.FFmpegError:
             num_lost += 1
+            continue
+        for frame in frames:
+            # MPEG audio's decoder labels the first frame at a new rate with the old one.
+            frame.sample_rate = stream.sample_rate
+            if frame.sample_rate != probed_rate:
+                has_changed_rate = True
+            # A packet without a place in the file has no timestamp either. FFmpeg counts one up, at the old rate.
+            if has_changed_rate and packet.pos is None:
+                frame.pts = None
+            yield frame
     if num_lost > _SPARE_PACKETS + _MAX_LOST_SHARE * num_demuxed:
         num_packets = num_demuxed - 1  # the last is an empty one that flushes the decoder
         raise RefusedVideoError(
             Status.UNREADABLE, f"damaged: {num_lost} of its {num_packets} packets of sound do not decode"
         )
-
-
-def _unbroken_runs(
-    first: av.AudioFrame, rest: Iterator[av.AudioFrame], origins_s: Sequence[float]
-) -> Iterator[tuple[float, Iterator[av.AudioFrame]]]:
-    """Frames that follow on without a gap or a change of format, with the time at which each run starts."""
-    timeline = _Timeline(first, origins_s)
-    return itertools.groupby(itertools.chain([first], rest), key=timeline.add)
-
-
-class _Timeline:
-    """Where frames of sound belong on the pictures' clock. An origin is the timestamp that stands for time 0."""
-
-    def __init__(self, first: av.AudioFrame, origins_s: Sequence[float]) -> None:
-        self._origin_s = origins_s[0]
-        self._later_origins_s = list(origins_s[1:])  # one for each break in the pictures' timestamps that is to come
-        self._run_start_s = (first.time or 0.0) - self._origin_s
-        self._end_s = self._run_start_s  # of the frames so far
-        self._format: tuple[int, str, str] | None = None  # of the last frame that came on time
-
-    def add(self, frame: av.AudioFrame) -> float:
-        """Take the next frame. Returns the time at which its run starts."""
-        drift_s = self._drift_s(frame)
-        frame_format = (frame.sample_rate, frame.format.name, frame.layout.name)
-        if abs(drift_s) > _MAX_JITTER_S:
-            self._start_run(drift_s)
-        elif frame_format != self._format:
-            self._format = frame_format
-            self._start_run(drift_s)
-        self._end_s += frame.samples / frame.sample_rate
-        check_duration(self._end_s)
-        return self._run_start_s
-
-    def _start_run(self, drift_s: float) -> None:
-        self._end_s += drift_s
-        self._run_start_s = self._end_s
-
-    def _drift_s(self, frame: av.AudioFrame) -> float:
-        """How long after the end of the sound so far a frame starts. A break in the timestamps moves the origin."""
-        if frame.time is None:
-            return 0.0
-        drift_s = frame.time - self._origin_s - self._end_s
-
-        if self._later_origins_s and abs(drift_s) > _MAX_JITTER_S:
-            drift_from_next_origin_s = drift_s + self._origin_s - self._later_origins_s[0]
-            next_origin_fits_better = abs(drift_from_next_origin_s) < abs(drift_s)
-            if drift_s < -_JOIN_S or next_origin_fits_better:
-                self._origin_s = self._later_origins_s.pop(0)
-                return drift_from_next_origin_s
-        elif drift_s < -RESTART_S:
-            # The sound's timestamps have restarted and the pictures' have not, so the sound plays straight on.
-            self._origin_s += drift_s
-            return 0.0
-        return drift_s
-
-
-def _mixed_down(frames: Iterator[av.AudioFrame], sample_rate: int) -> Iterator[np.ndarray]:
-    """Frames of one format as mono int16 at `sample_rate`, about a second at a time."""
-    resampler = av.AudioResampler("s16", "mono", sample_rate)
-    flush = [None]
-    for joined in itertools.chain(_joined_frames(frames, min_samples=sample_rate), flush):
-        for mixed in resampler.resample(joined):
-            (samples,) = mixed.to_ndarray()
-            yield samples
-
-
-def _joined_frames(frames: Iterator[av.AudioFrame], *, min_samples: int) -> Iterator[av.AudioFrame | None]:
-    """Frames joined until they have `min_samples`, since the resampler's cost is mostly per call."""
-    queue = av.AudioFifo()
-    for frame in frames:
-        frame.pts = None  # the queue would refuse timestamps that jitter
-        queue.write(frame)
-        if queue.samples >= min_samples:
-            yield queue.read()
-    if queue.samples:
-        yield queue.read()
