@@ -2,8 +2,9 @@
 
 Each step takes a tiny grey thumbnail of the place where the face was. While that hardly changes, the face is taken to
 be still there, and no network runs. When it does change, and anyway a few times a second, O-Net finds the box anew;
-such a frame is a keyframe. O-Net accepts anybody's face, so after a sudden change, or with another face close by, the
-appearance must agree with the frame before as well.
+such a frame is a keyframe. O-Net accepts anybody's face, so after any marked change, or with another face close by, the
+appearance must match that in the frame before as well. Appearances are centred on the face, so movement alone does not
+part them, and does not hide a cut either.
 
 A follower gives up rather than guess. The face is then found again as a new tracklet, and `linking` joins the two.
 """
@@ -31,14 +32,12 @@ _CONTRAST_FLOOR = 2
 # A change is the root-mean-square difference between two thumbnails, over the contrast of the keyframe's.
 # From this much change since the keyframe, the face has moved, and O-Net runs before it is due.
 _MOVED_CHANGE = 0.5
-# A change from one frame to the next can be sudden, as at a cut, only above this. Less is taken for noise.
-_MIN_SUDDEN_CHANGE = 0.15
-# It must also be this many times the recent change, so that steady movement is not sudden.
+# A change from one frame to the next is marked above this, and could be a cut. Less is taken for noise.
+_MARKED_CHANGE = 0.15
+# A marked change is sudden if it is this many times the recent change, as steady movement is not.
 _SUDDEN_OVER_RECENT = 2.5
 # The recent change is the largest so far, fading by this factor a frame.
 _RECENT_CHANGE_DECAY = 0.8
-# A change this large could hide a cut, even where it is not sudden.
-_VIOLENT_CHANGE = 0.6
 
 # From this speed, in box sides a frame, O-Net is pointed at where the face is heading.
 _FAST_SPEED = 0.1
@@ -116,7 +115,7 @@ class Follower:
         self._frames_since_keyframe += 1
         thumbnail = self._keyframe.same_place_in(picture)
         change = self._keyframe.change_between(thumbnail, self._previous_thumbnail)
-        is_sudden = change > max(_MIN_SUDDEN_CHANGE, _SUDDEN_OVER_RECENT * self._recent_change)
+        is_sudden = change > max(_MARKED_CHANGE, _SUDDEN_OVER_RECENT * self._recent_change)
         self._recent_change = max(change, _RECENT_CHANGE_DECAY * self._recent_change)
 
         is_due = self._frames_since_keyframe >= self._refine_every
@@ -126,7 +125,9 @@ class Follower:
             return Step.UNCHANGED
 
         face = self._locate(picture)
-        step = self._judge(picture, face, may_be_another=is_sudden or crowded, is_violent=change > _VIOLENT_CHANGE)
+        step = self._judge(picture, face, may_be_another=change > _MARKED_CHANGE or crowded)
+        if step is Step.FADED and (is_sudden or crowded):
+            step = Step.LOST_SUDDENLY
         if not step.is_lost:
             self._velocity = (centres(face.box) - centres(self.face.box)) / self._frames_since_keyframe
             self._start_from(picture, face)
@@ -163,20 +164,20 @@ class Follower:
         (face,) = self._detector.refine(picture, box[None])
         return face
 
-    def _judge(self, picture: Picture, face: Face, *, may_be_another: bool, is_violent: bool) -> Step:
+    def _judge(self, picture: Picture, face: Face, *, may_be_another: bool) -> Step:
         """Decide whether what O-Net found is a face, and the same one as in the frame before."""
-        loss = Step.LOST_SUDDENLY if may_be_another else Step.FADED
         if face.score < _MIN_KEEP_SCORE:
-            return loss
-        if not (may_be_another or is_violent):
+            return Step.FADED
+        if not may_be_another:
             return Step.REFINED
 
         before = Appearance.at(self._previous_picture, self.face.box)
-        after = Appearance.at(picture, face.box)
-        # Amid waving hands or a fast turn, shapes differ from frame to frame and only the colours hold.
-        is_same = before.matches(after) if may_be_another else before.matches_loosely(after)
-        if is_same:
+        if before.matches(Appearance.at(picture, face.box)):
             return Step.REFINED
-        if before.differs_only_in_light(Appearance.at(picture, self.face.box)):
+        # A flash or a hand upsets O-Net's box, and the appearance with it, though the head has stayed where it was.
+        in_same_place = Appearance.at(picture, self.face.box)
+        if before.matches(in_same_place):
+            return Step.REFINED
+        if before.differs_only_in_light(in_same_place):
             return Step.RELIT
-        return loss
+        return Step.LOST_SUDDENLY

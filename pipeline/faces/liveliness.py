@@ -1,28 +1,26 @@
 """Whether a face is alive, or only a picture such as a portrait on the wall or a pasted photograph.
 
-A picture is rigid: however it or the camera moves, an affine transform takes its first appearance onto each later one.
+A picture is rigid: however it or the camera moves, an affine transform takes any of its appearances onto the others.
 A living face talks, blinks and turns, so the best such fit leaves a difference, which is called the residual.
 """
 
+import enum
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from .appearance import Appearance, KeptAppearance, sample_evenly
-from .boxes import overlaps
+from .boxes import centres, overlaps
 
-# The verdicts. Each is the weight of a face in the choice of the main one.
-_LIVELY = 1.0
-_UNCERTAIN = 0.5  # it hardly moves, or was seen too briefly to tell
-_PROBABLY_PASTED = 0.1
-_PICTURE = 0.0
-
-# The appearances that are judged, the first included. Each of the others costs one fit.
+# The appearances that are judged. Each costs one fit for each reference that is tried.
 _MAX_APPEARANCES = 17
-# This many later appearances span about a second. Anybody can hold still for less.
-_MIN_LATER_APPEARANCES = 4
+# This many appearances span about a second. Anybody can hold still for less.
+_MIN_APPEARANCES = 5
+# Where in time the references lie. One alone could be a picture that is half covered, or half out of the frame.
+_REFERENCE_POSITIONS = (0.25, 0.5, 0.75)
 
 # A portrait filmed by a noisy, shaking camera usually leaves a residual under this. A speaker leaves 0.23 to 0.6.
 _PORTRAIT_RESIDUAL = 0.2
@@ -32,49 +30,81 @@ _QUIET_RESIDUAL = 0.3
 # residual that passes this, and is also several times that of the quiet frames.
 _MIN_STIR_RESIDUAL = 0.15
 _STIR_OVER_NOISE = 2.5
+# A difference reaches the face's outline if it has this share of its full size there.
+_OUTLINE_SHARE = 0.5
 
-# Where the face itself lies in an appearance's patch, in pixels.
-_FACE_LEFT = 18
-_FACE_TOP = 16
-_FACE_WIDTH = 28
-_FACE_HEIGHT = 32
+# Where the eyes, nose and mouth lie in an appearance's patch, in pixels. The outline is left out, since what lies
+# behind a pasted face changes as it drifts.
+_FACE_LEFT = 21
+_FACE_TOP = 20
+_FACE_WIDTH = 22
+_FACE_HEIGHT = 26
 # A fit starts close to its answer, so it stops after 20 rounds, or once a round gains next to nothing.
 _FIT_ENDS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-4)
 
 
-def liveliness(appearances: Sequence[KeptAppearance]) -> float:
-    """Judge how surely a face is alive.
+class Liveliness(enum.Enum):
+    """How surely a face is alive."""
 
-    Args:
-        appearances: One person's, in the order of time.
+    LIVELY = enum.auto()
+    UNCERTAIN = enum.auto()  # it hardly moves, or was seen too briefly to tell
+    PROBABLY_PASTED = enum.auto()  # it drifts across the frame, mostly unchanged
+    PICTURE = enum.auto()  # it changes only with the camera
 
-    Returns:
-        From 1 for a face that plainly moves, to 0 for one that changes only with the camera, as a picture does.
-    """
-    first, *later = sample_evenly(appearances, _MAX_APPEARANCES)
-    if len(later) < _MIN_LATER_APPEARANCES:
-        return _UNCERTAIN
 
-    residuals = sorted(_residual(first, appearance) for appearance in later)
-    noise = residuals[len(residuals) // 4]
-    median = residuals[len(residuals) // 2]
-    # The very largest may be somebody passing in front.
-    peak = residuals[-2]
+class _Residual(NamedTuple):
+    size: float
+    reaches_outline: bool
 
-    drifts = any(overlaps(first.box, appearance.box) == 0 for appearance in later)
+
+def travel_px(appearances: Sequence[KeptAppearance]) -> float:
+    """How far apart a face's furthest places are, across or down the frame."""
+    places = centres(np.array([appearance.box for appearance in appearances]))
+    return float(np.ptp(places, axis=0).max())
+
+
+def drifts(appearances: Sequence[KeptAppearance]) -> bool:
+    """Whether a face gets clear of the place where it was first seen."""
+    boxes = np.array([appearance.box for appearance in appearances])
+    return bool((overlaps(boxes[0], boxes) == 0).any())
+
+
+def liveliness(appearances: Sequence[KeptAppearance]) -> Liveliness:
+    """Judge a face by its appearances, which are in the order of time."""
+    if len(appearances) < _MIN_APPEARANCES:
+        return Liveliness.UNCERTAIN
+
+    residuals = _sorted_residuals(sample_evenly(appearances, _MAX_APPEARANCES))
+    noise = residuals[len(residuals) // 4].size
+    median = residuals[len(residuals) // 2].size
+    # The very largest may be somebody passing in front. That comes in over the outline, as a single blink does not.
+    *_, second_largest, largest = residuals
+    peak = second_largest.size if largest.reaches_outline else largest.size
+
+    is_drifting = drifts(appearances)
     stirs = peak > max(_MIN_STIR_RESIDUAL, _STIR_OVER_NOISE * noise)
-    picture_residual = _QUIET_RESIDUAL if drifts else _PORTRAIT_RESIDUAL
+    picture_residual = _QUIET_RESIDUAL if is_drifting else _PORTRAIT_RESIDUAL
     if peak < picture_residual and not stirs:
-        return _PICTURE
+        return Liveliness.PICTURE
     # A pasted picture is also disturbed by what it crosses, so a person who moves as far must change more often.
-    if drifts and median < _QUIET_RESIDUAL:
-        return _PROBABLY_PASTED
+    if is_drifting and median < _QUIET_RESIDUAL:
+        return Liveliness.PROBABLY_PASTED
     if peak < _QUIET_RESIDUAL:
-        return _UNCERTAIN
-    return _LIVELY
+        return Liveliness.UNCERTAIN
+    return Liveliness.LIVELY
 
 
-def _residual(first: Appearance, second: Appearance) -> float:
+def _sorted_residuals(appearances: list[Appearance]) -> list[_Residual]:
+    """The residuals from one of the appearances to all the others, for the reference that fits them best."""
+    trials = []
+    for position in _REFERENCE_POSITIONS:
+        others = list(appearances)
+        reference = others.pop(int(position * len(others)))
+        trials.append(sorted(_residual(reference, other) for other in others))
+    return min(trials, key=lambda residuals: residuals[len(residuals) // 2])
+
+
+def _residual(first: Appearance, second: Appearance) -> _Residual:
     """The largest local difference left in the face after the best affine fit, over the face's contrast."""
     face = first.grey[_FACE_TOP : _FACE_TOP + _FACE_HEIGHT, _FACE_LEFT : _FACE_LEFT + _FACE_WIDTH]
     same_place = np.array([[1, 0, _FACE_LEFT], [0, 1, _FACE_TOP]], np.float32)
@@ -82,12 +112,15 @@ def _residual(first: Appearance, second: Appearance) -> float:
         # The last two arguments ask for no mask and no further blur.
         _, fit = cv2.findTransformECC(face, second.grey, same_place, cv2.MOTION_AFFINE, _FIT_ENDS, None, 1)  # type: ignore[call-overload]
     except cv2.error:  # the two have nothing in common
-        return math.inf
+        return _Residual(math.inf, reaches_outline=True)
     flags = cv2.INTER_LANCZOS4 | cv2.WARP_INVERSE_MAP
     fitted = cv2.warpAffine(second.grey, fit, (_FACE_WIDTH, _FACE_HEIGHT), flags=flags)
     difference = _standardised(face) - _standardised(fitted)
     local_difference = cv2.blur(difference, (3, 3))
-    return float(np.abs(local_difference).max())
+    sizes = np.abs(local_difference)
+    outline = np.concatenate([sizes[0], sizes[-1], sizes[:, 0], sizes[:, -1]])
+    size = float(sizes.max())
+    return _Residual(size, reaches_outline=bool(outline.max() > _OUTLINE_SHARE * size))
 
 
 def _standardised(grey: np.ndarray) -> np.ndarray:

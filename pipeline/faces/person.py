@@ -1,5 +1,6 @@
 """The tracklets that show one person, and the track that is stored for them."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,9 +20,14 @@ class Person:
 
     tracklets: list[Tracklet]  # at least one; in the order of time, and no two share a frame
 
-    @property
-    def last_tracklet(self) -> Tracklet:
-        return self.tracklets[-1]
+    def absorb(self, other: "Person") -> None:
+        """Take over the tracklets of `other`, who has proved to be the same person."""
+        self.tracklets = sorted(self.tracklets + other.tracklets, key=lambda tracklet: tracklet.first_frame)
+
+    def is_ever_seen_with(self, other: "Person") -> bool:
+        """Whether the two share a frame, which proves that they are two."""
+        in_order = sorted(self.tracklets + other.tracklets, key=lambda tracklet: tracklet.first_frame)
+        return any(later.first_frame <= earlier.last_frame for earlier, later in itertools.pairwise(in_order))
 
     @property
     def appearances(self) -> list[KeptAppearance]:

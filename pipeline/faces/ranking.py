@@ -1,6 +1,6 @@
 """Which of a video's people get a track, and which of them is the main face."""
 
-from .liveliness import liveliness
+from .liveliness import Liveliness, drifts, liveliness, travel_px
 from .person import Person
 
 # A face lasts if it is seen for this long, or for this share of a shorter video. Anything briefer is not stored.
@@ -13,6 +13,10 @@ _MIN_MAIN_SCORE = 0.85
 _MIN_OTHER_SCORE = 0.95
 # Scores all lie close to 1, so they are raised to this power before they count towards prominence.
 _SCORE_POWER = 4
+# A face that hardly moves counts for this share of a lively one in the choice of the main face.
+_UNCERTAIN_WEIGHT = 0.5
+# When the camera pans, each face travels at least this share of the way that any other does.
+_MIN_PAN_SHARE = 0.5
 
 
 def rank_people(people: list[Person], *, num_frames: int, frame_step_s: float) -> list[Person]:
@@ -29,11 +33,14 @@ def rank_people(people: list[Person], *, num_frames: int, frame_step_s: float) -
     min_frames = min(_LASTING_S / frame_step_s, _LASTING_SHARE * num_frames)
     lasting = [person for person in people if person.frames_seen >= min_frames]
     credible = [person for person in lasting if person.median_score >= _MIN_MAIN_SCORE]
-    if len(credible) <= 1:
+    # A lone face that stays in its place is the main one, whether it is alive or not.
+    if len(credible) == 1 and not drifts(credible[0].appearances):
         return credible
 
-    by_prominence = sorted(credible, key=_prominence, reverse=True)
-    main, *others = _weighed_by_liveliness(by_prominence)
+    ranked = _ranked_without_pictures(credible)
+    if not ranked:
+        return []
+    main, *others = ranked
     sure_others = [person for person in others if person.median_score >= _MIN_OTHER_SCORE]
     return [main, *sure_others]
 
@@ -42,10 +49,21 @@ def _prominence(person: Person) -> float:
     return person.median_side_px * person.frames_seen * person.median_score**_SCORE_POWER
 
 
-def _weighed_by_liveliness(people: list[Person]) -> list[Person]:
-    """Order people by liveliness times prominence, and drop the pictures. If all are pictures, all stay as they are."""
-    weights = {person: liveliness(person.appearances) * _prominence(person) for person in people}
-    alive = [person for person in people if weights[person] > 0]
-    if not alive:
-        return people
-    return sorted(alive, key=lambda person: weights[person], reverse=True)
+def _ranked_without_pictures(people: list[Person]) -> list[Person]:
+    """Put the living in order. Where there are none, pictures stand in for them, unless they drift across the frame."""
+    verdicts = {person: liveliness(person.appearances) for person in people}
+
+    def weighed_prominence(person: Person) -> float:
+        weight = 1 if verdicts[person] is Liveliness.LIVELY else _UNCERTAIN_WEIGHT
+        return weight * _prominence(person)
+
+    by_prominence = sorted(people, key=weighed_prominence, reverse=True)
+    alive = [person for person in by_prominence if verdicts[person] in (Liveliness.LIVELY, Liveliness.UNCERTAIN)]
+    drifting = [person for person in by_prominence if verdicts[person] is Liveliness.PROBABLY_PASTED]
+    panned = [person for person in drifting if all(_travels_as_far(other, person) for other in alive)]
+    return alive + panned or [person for person in by_prominence if not drifts(person.appearances)]
+
+
+def _travels_as_far(person: Person, drifter: Person) -> bool:
+    """Whether the drift could be the camera's. A quiet listener drifts too when it pans, but so does everybody."""
+    return travel_px(person.appearances) >= _MIN_PAN_SHARE * travel_px(drifter.appearances)

@@ -6,7 +6,8 @@ that are being followed are left out. The first of these rules that applies then
 
 1. No face is known, though the video is under way: the whole frame, down to tiny faces. This is a rare last resort.
 2. The video starts, there is a cut, or the whole frame has not been searched for long: the whole frame, finely.
-3. The routine search, once a second, is due: all that has changed, or the whole frame if no face is known, coarsely.
+3. The routine search is due, once a second and when a face is gone: all that has changed,
+   or the whole frame if no face is known, coarsely.
 4. Something has changed where all was quiet: that part, at once.
 """
 
@@ -80,6 +81,8 @@ class SearchScheduler:
         # The thumbnail at the last routine search.
         self._reference = np.zeros((self._rows, self._columns), np.uint8)
 
+        self._num_known = 0  # at the last comparison
+
         # When each thing last happened. At the start nothing has, so everything is due.
         self._cell_changed_at_s = np.full((self._rows, self._columns), -math.inf)
         self._checked_at_s = -math.inf
@@ -111,7 +114,10 @@ class SearchScheduler:
         is_cut = newly_changed.mean() > _CUT_SHARE
 
         is_under_way = frame > 0 or final
-        routine_is_due = final or now_s - self._routine_at_s >= _ROUTINE_INTERVAL_S
+        # A face that is gone may have been cut from, and the next shot may be over within a second.
+        face_is_gone = len(known) < self._num_known
+        self._num_known = len(known)
+        routine_is_due = final or face_is_gone or now_s - self._routine_at_s >= _ROUTINE_INTERVAL_S
         last_resort_is_due = routine_is_due and now_s - self._last_resort_at_s >= _LAST_RESORT_INTERVAL_S
         whole_interval_s = _WHOLE_INTERVAL_S if known else _WHOLE_INTERVAL_WITHOUT_FACES_S
         whole_is_due = now_s - self._whole_at_s >= whole_interval_s
