@@ -55,10 +55,11 @@ _SHAPE_WEIGHT = 0.25
 MIN_MATCH_LIKENESS = 1.06
 # A loose match needs only this likeness in colour, which leaves room for a turned head or a hand.
 _MIN_LOOSE_COLOUR_LIKENESS = 0.8
-# A part that lies mostly beyond the picture's edge counts as this in colour, which speaks neither for nor against.
-_UNSEEN_PART_LIKENESS = 0.8
-# In black and white, or one tint, everybody agrees in colour. It then counts as this at most, and the shape decides.
-_MONOCHROME_COLOUR_LIKENESS = 0.86
+# A part is unseen if the picture's edge leaves it fewer rows than this.
+_MIN_PART_ROWS = 5
+# In black and white, or one tint, everybody agrees in colour, and without hair or clothes many do. Colour then counts
+# as this at most, and the shape decides.
+_WEAK_COLOUR_LIKENESS = 0.86
 # A patch is monochrome if its colours stray from one line by less than this many levels, as rounding makes them do.
 _MAX_MONOCHROME_LEVELS = 1.5
 # Two people reach 0.8 in shape. One person keeps this from one frame to the next, whatever the light does.
@@ -68,7 +69,7 @@ _ILLUMINATION_SIGMA = 16
 # A face alone, without hair or clothes, says little: two people can pass this likeness in its colour.
 _MIN_SKIN_LIKENESS = 0.9
 
-# These bound the cost of comparing two long lists: how many of each are compared in colour, and how many pairs go on.
+# These bound the cost of comparing two long lists: how many of each are compared roughly, and how many pairs go on.
 _MAX_COMPARED = 64
 _MAX_PAIRS = 16
 
@@ -122,8 +123,9 @@ class Appearance:
         ours = self._cut_to(margins)
         theirs = other._cut_to(margins)
         colour = ours.colour_likeness(theirs)
-        if ours._is_monochrome and theirs._is_monochrome:
-            colour = min(colour, _MONOCHROME_COLOUR_LIKENESS)
+        shows_all = all(ours._shows(part) for part in _PARTS)
+        if not shows_all or (ours._is_monochrome and theirs._is_monochrome):
+            colour = min(colour, _WEAK_COLOUR_LIKENESS)
         return colour + _SHAPE_WEIGHT * ours._shape_likeness(theirs)
 
     def matches_loosely(self, other: "Appearance") -> bool:
@@ -144,15 +146,17 @@ class Appearance:
         return relit.matches(other)
 
     def colour_likeness(self, other: "Appearance") -> float:
-        """The mean Bhattacharyya coefficient of the parts' histograms: from 0 to 1, and little affected by pose."""
+        """The mean Bhattacharyya coefficient of the parts that both show: from 0 to 1, whatever the pose."""
         likenesses = np.einsum("pb,pb->p", self._colours_by_part, other._colours_by_part)
         is_seen = [self._shows(part) and other._shows(part) for part in _PARTS]
-        return float(np.where(is_seen, likenesses, _UNSEEN_PART_LIKENESS).mean())
+        return float(likenesses[is_seen].mean())
 
     @property
-    def colours(self) -> np.ndarray:
-        """The colours of all the parts, as one unit vector."""
-        return self._colours_by_part.ravel() / math.sqrt(len(_PARTS))
+    def signature(self) -> np.ndarray:
+        """A vector whose product with another's is roughly their `likeness`, so that many are compared at once."""
+        colours = self._colours_by_part.ravel() / math.sqrt(len(_PARTS))
+        shape = cv2.normalize(self._edges[_HEAD], None, alpha=math.sqrt(_SHAPE_WEIGHT))  # type: ignore[call-overload]
+        return np.concatenate([colours, shape.ravel()])
 
     @functools.cached_property
     def _colours_by_part(self) -> np.ndarray:
@@ -165,10 +169,11 @@ class Appearance:
         return cv2.GaussianBlur(grey, (0, 0), _NOISE_SIGMA)
 
     def _shows(self, part: tuple[slice, slice]) -> bool:
-        """Whether the part's middle row lies within the picture."""
+        """Whether enough of a part's rows lie within the picture."""
         rows, _ = part
-        middle = (rows.start + rows.stop) / 2
-        return self._margins.top < middle < _PATCH_SIDE - self._margins.bottom
+        first = max(rows.start, self._margins.top)
+        stop = min(rows.stop, _PATCH_SIDE - self._margins.bottom)
+        return stop - first >= _MIN_PART_ROWS
 
     def _cut_to(self, margins: Margins) -> "Appearance":
         """This appearance as a tighter shot would show it, with the hair or the clothes beyond the picture's edge."""
@@ -219,12 +224,12 @@ def sample_evenly(appearances: Sequence[KeptAppearance], count: int) -> list[App
 def closest_pairs(
     earlier: Sequence[KeptAppearance], later: Sequence[KeptAppearance]
 ) -> list[tuple[Appearance, Appearance]]:
-    """The few pairs, of one appearance from each list, that agree best in colour. The best comes first."""
+    """The few pairs, of one appearance from each list, that seem most alike. The best comes first."""
     earlier_sample = sample_evenly(earlier, _MAX_COMPARED)
     later_sample = sample_evenly(later, _MAX_COMPARED)
-    earlier_colours = np.stack([appearance.colours for appearance in earlier_sample])
-    later_colours = np.stack([appearance.colours for appearance in later_sample])
-    likeness = earlier_colours @ later_colours.T
+    earlier_signatures = np.stack([appearance.signature for appearance in earlier_sample])
+    later_signatures = np.stack([appearance.signature for appearance in later_sample])
+    likeness = earlier_signatures @ later_signatures.T
     best = np.argsort(-likeness, axis=None, kind="stable")[:_MAX_PAIRS]
     rows, columns = np.unravel_index(best, likeness.shape)
     return [(earlier_sample[row], later_sample[column]) for row, column in zip(rows, columns, strict=True)]
