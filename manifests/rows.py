@@ -56,6 +56,9 @@ class ManifestRow(DescribedRow, total=False):
     bit_rate: int | None
     video_codec: str | None
     num_tracks: int
+    num_subjects: int | None
+    track_roles: list[str] | None
+    track_foreground_s: list[float] | None
     face_size_px: float | None
     face_score: float | None
     detected_share: float

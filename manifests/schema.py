@@ -36,6 +36,14 @@ class Split(StrEnum):
     UNUSED = "unused"  # left out, for the row's `unused_reason`
 
 
+class TrackRole(StrEnum):
+    """What a stored face is to its video."""
+
+    SUBJECT = "subject"
+    BYSTANDER = "bystander"  # far behind a subject, or only passing by
+    PRINT = "print"  # on the chest of a larger face
+
+
 # The splits that can be asked for, as plain text, which is how messages and digests spell them.
 SPLITS = (Split.TRAIN.value, Split.VAL.value, Split.TEST.value)
 UNUSED = Split.UNUSED.value
@@ -96,6 +104,9 @@ MEASURED = pa.schema(
         ("bit_rate", pa.int64()),  # of the video stream, per second
         ("video_codec", pa.string()),
         ("num_tracks", pa.int32()),
+        ("num_subjects", pa.int32()),  # how many of the tracks have that role
+        ("track_roles", _TEXTS),  # a TrackRole for each track
+        ("track_foreground_s", pa.list_(pa.float64())),  # how long each is in the foreground, which decides its role
         ("face_size_px", pa.float64()),  # main track: the median longer side of its box
         ("face_score", pa.float64()),  # main track: the mean detector score
         ("detected_share", pa.float64()),  # main track: the share of frames detected, not bridged or absent
@@ -127,7 +138,7 @@ STORED = pa.schema(
 SCHEMA = pa.unify_schemas([DESCRIBED, ASSIGNED, MEASURED, STORED])
 
 # The columns added after the first release. No study is filed by them, so that adding one orphans none.
-ADDED_COLUMNS = ("processing_version", "perturbed_by_avshards")
+ADDED_COLUMNS = ("processing_version", "perturbed_by_avshards", "num_subjects", "track_roles", "track_foreground_s")
 # What made a sample whose row does not say.
 FIRST_PROCESSING_VERSION = 1
 # In every release, a list's own columns follow this one.
@@ -168,8 +179,10 @@ def upgraded(manifest: pa.Table) -> pa.Table:
     renamed = manifest.rename_columns([own_column_name(name, names) if name in taken else name for name in names])
     whole = conform(renamed).replace_schema_metadata(manifest.schema.metadata)
     unmarked = pc.if_else(pc.equal(whole["status"], "ok"), pa.scalar(FIRST_PROCESSING_VERSION, pa.int32()), None)
+    lone_face = pc.if_else(pc.equal(whole["num_tracks"], 1), whole["num_tracks"], None)
     return with_columns(
         whole,
+        num_subjects=pc.coalesce(whole["num_subjects"], lone_face),
         processing_version=pc.coalesce(whole["processing_version"], unmarked),
         perturbed_by_avshards=pc.coalesce(whole["perturbed_by_avshards"], _has_seed(whole["perturbation_parameters"])),
     )

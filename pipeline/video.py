@@ -21,6 +21,7 @@ from ..core.digests import content_hash
 from ..core.memory import keep_freed_frames
 from ..manifests.schema import Status
 from .faces.boxes import longer_sides
+from .faces.subjects import subject_columns
 from .faces.whole_frames import whole_frame_track
 from .media.clock import Clock, clock_of
 from .media.decoding import (
@@ -165,6 +166,8 @@ class _Processor:
         if not footage.tracks:
             num_frames = len(footage.clock.times_s)
             raise RefusedVideoError(Status.NO_FACE, f"no lasting face was found in its {num_frames} frames")
+        face_boxes = np.stack([track.face_boxes for track in footage.tracks])
+        self.measured |= subject_columns(face_boxes, footage.duration_s)
         if not self._settings.cropped:
             self.measured |= _face_columns(footage.tracks[0])
 

@@ -61,6 +61,8 @@ class RunRecord:
     train: Seen  # the people and files in the training split
     val: Seen
     videos_digest: str  # of the labels and stored samples of both splits
+    # Whether one subject among several faces counts as one face. Not where the run began before its caches told.
+    admits_bystanders: bool = False
 
     def new_model(self) -> Simba:
         """Build the run's model with random weights, drawn from its seed. torch's generator is left as it was."""

@@ -68,6 +68,7 @@ FEATURE_SPECS = {
     "audio_excess_s": FeatureSpec("Audio against video length", _LENGTH, unit="s"),
     "face_size_px": FeatureSpec("Face size", _FACES),
     "num_tracks": FeatureSpec("Number of faces", _FACES),
+    "num_subjects": FeatureSpec("Number of subjects", _FACES),
     "detected_share": FeatureSpec("Share of frames detected", _FACES),
     "augmenter": FeatureSpec("Recorded augmenter", _PERTURBED, Kind.PERTURBATION),
     "distractor": FeatureSpec("Recorded distractor", _PERTURBED, Kind.PERTURBATION),

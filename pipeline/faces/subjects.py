@@ -65,8 +65,8 @@ def subject_columns(face_boxes: np.ndarray, duration_s: float) -> ManifestRow:
 def _is_on_chest(face_boxes: np.ndarray, *, of: np.ndarray) -> np.ndarray:
     """Where faces [tracks, frames, 4] lie like a print on the chest of one face [frames, 4]: bool [tracks, frames]."""
     wearer_sides = longer_sides(of)
-    offsets = (centres(face_boxes) - centres(of)) / wearer_sides[:, None]
-    is_in_line = np.abs(offsets[..., 0]) < _CHEST_HALF_WIDTH
-    is_below = (offsets[..., 1] > _CHEST_TOP) & (offsets[..., 1] < _CHEST_BOTTOM)
+    across, down = np.moveaxis(centres(face_boxes) - centres(of), -1, 0)
+    is_in_line = np.abs(across) < _CHEST_HALF_WIDTH * wearer_sides
+    is_below = (down > _CHEST_TOP * wearer_sides) & (down < _CHEST_BOTTOM * wearer_sides)
     is_smaller = longer_sides(face_boxes) < _MAX_PRINT_SIZE * wearer_sides
     return is_in_line & is_below & is_smaller

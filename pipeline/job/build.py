@@ -22,6 +22,7 @@ from ...manifests.splits.assign import extend_split
 from ...manifests.store import CACHE_FILE, CacheRecord, cache_lock, read_record, write_record
 from ..cluster.connection import ray_session
 from ..people.grouping import group_by_face
+from ..people.stored_subjects import with_subjects
 from ..perturb.columns import with_perturbations
 from ..settings import PreprocessSettings
 from ..shards.records import has_records
@@ -108,9 +109,10 @@ def preprocess(
             manifest, audio_notes = _described(ledger.manifest, scan, chosen)
             ledger.replace(manifest)
 
-        manifest, face_notes = group_by_face(location, ledger.manifest, weights=job.face_weights, progress=progress)
+        manifest, subject_notes = with_subjects(location, ledger.manifest, progress=progress)
+        manifest, face_notes = group_by_face(location, manifest, weights=job.face_weights, progress=progress)
         split = extend_split(manifest)
-        notes = scan.notes + recovery.notes + audio_notes + face_notes + split.notes
+        notes = scan.notes + recovery.notes + audio_notes + subject_notes + face_notes + split.notes
         # Only now, so that a moved video has taken its old row's split, as any identical copy does.
         manifest = without_moved(split.manifest, scan)
         ledger.replace(manifest)

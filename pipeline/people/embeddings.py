@@ -1,4 +1,4 @@
-"""One embedding for each face track of a video: the mean direction of the embeddings of a few stored crops."""
+"""One embedding for each subject of a video: the mean direction of the embeddings of a few stored crops."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...manifests.rows import ManifestRow
+from ...manifests.schema import TrackRole
+from ..faces.subjects import subject_columns
 from ..settings import PreprocessSettings
 from .network import Box
 
@@ -23,9 +25,6 @@ EMBEDDINGS_SCHEMA = pa.schema(
 )
 # A few crops from different times even out pose and blur. Each costs one pass through the network.
 _CROPS_PER_TRACK = 3
-# A track besides the main one counts once it is detected in this share of the frames. A passer-by would otherwise tie
-# the groups of unrelated people together.
-_MIN_DETECTED_SHARE = 0.2
 # The usual width of MTCNN's box over its height.
 _BOX_ASPECT = 0.75
 
@@ -49,7 +48,7 @@ def embed_rows(cache: "Cache", rows: list[ManifestRow], embed: Embed) -> pa.Tabl
         embed: The network.
 
     Returns:
-        A table of `EMBEDDINGS_SCHEMA`, with a unit vector for each track that counts as a person.
+        A table of `EMBEDDINGS_SCHEMA`, with a unit vector for each subject's track.
     """
     tracks = [track for video in rows for track in _read_tracks(cache, video)]
     crops = [crop for track in tracks for crop in track.crops]
@@ -72,17 +71,18 @@ def vectors_of(embeddings: pa.Table) -> np.ndarray:
 
 
 def _read_tracks(cache: "Cache", video: ManifestRow) -> list[_TrackCrops]:
-    """The best crops of each track that counts as a person, brightened where they are dark."""
+    """The best crops of each subject, brightened where they are dark."""
     from ..faces.detector import brightened_if_dark
     from ..shards.sample_writer import FaceState
 
     tracks = []
-    with cache.reader(video["key"]) as (_, reader):
-        scores = np.nan_to_num(reader.geometry()["scores"])  # [tracks, frames]
-        for track, states in enumerate(reader.states):
-            is_detected = states == FaceState.DETECTED
-            is_main = track == 0
-            if is_main or is_detected.mean() >= _MIN_DETECTED_SHARE:
+    with cache.reader(video["key"]) as (row, reader):
+        geometry = reader.geometry()
+        scores = np.nan_to_num(geometry["scores"])  # [tracks, frames]
+        roles = row["track_roles"] or subject_columns(geometry["face_boxes"], row["duration_s"])["track_roles"]
+        for track, role in enumerate(roles or []):
+            if role == TrackRole.SUBJECT:
+                is_detected = reader.states[track] == FaceState.DETECTED
                 frames = reader.frames(_best_frames(is_detected, scores[track]), track=track)
                 tracks.append(_TrackCrops(video, track, [brightened_if_dark(frame) for frame in frames]))
     return tracks

@@ -3,8 +3,8 @@
 Videos come in footage groups: an original, its fakes and their identical copies. Each footage group gets one face
 group, in three steps.
 
-1. The face tracks of the videos that are not known to be fake are clustered into people. These videos are the anchors.
-   Two people who appear in one footage group make one face group, since no split can part them.
+1. The subjects of the videos that are not known to be fake are clustered into people. These videos are the anchors.
+   Two subjects of one footage group make one face group, since no split can part them. A bystander ties nobody.
 2. A swapped face resembles its donor and would chain everybody together, so a fake never joins two groups. It takes
    the group of an anchor in its footage, or failing that the group most like it. The rest are clustered on their own.
 3. A few videos of each named person are anchors too, and a group that holds such a person takes that name.
@@ -21,7 +21,7 @@ from ...core.arrays import NONE, equals, is_true, positions
 from ...core.errors import AvshardsError
 from ...core.matrices import components, incidence
 from ...core.storage import Location
-from ...manifests.schema import Status, with_columns
+from ...manifests.schema import Status, TrackRole, with_columns
 from ...manifests.splits.official import plan_split
 from ...manifests.splits.people_matrix import footage_groups
 from ...manifests.splits.record import SplitRecord, split_record
@@ -99,7 +99,7 @@ def group_by_face(
     metadata = manifest.schema.metadata or {}
     if similarity is None:
         similarity = float(metadata.get(_SIMILARITY_KEY, SIMILARITY))
-    names = _group_names(manifest, embeddings.tracks, footage, is_anchor, similarity)
+    names = _group_names(manifest, _of_subjects(embeddings.tracks, manifest), footage, is_anchor, similarity)
     manifest = with_columns(manifest, face_group=pa.array(names, pa.string(), mask=~needs_group))
     manifest = manifest.replace_schema_metadata(metadata | {_SIMILARITY_KEY: str(similarity)})
 
@@ -184,6 +184,14 @@ def _first_rows_of_each_person(manifest: pa.Table, is_candidate: np.ndarray) -> 
     by_person = candidates.group_by("identity", use_threads=False).aggregate([("row", "list")])
     first_rows = pc.list_slice(by_person["row_list"], 0, _VIDEOS_PER_NAMED_PERSON)
     return pc.list_flatten(first_rows).to_pylist()
+
+
+def _of_subjects(tracks: pa.Table, manifest: pa.Table) -> pa.Table:
+    """The embeddings without those of known bystanders and prints, which earlier releases stored too."""
+    video_of_track = positions(tracks["key"], manifest["key"].combine_chunks())
+    roles_of_video = manifest["track_roles"].take(video_of_track).to_pylist()
+    numbered = zip(tracks["track"].to_pylist(), roles_of_video, strict=True)
+    return tracks.filter([roles is None or roles[track] == TrackRole.SUBJECT for track, roles in numbered])
 
 
 def _group_names(

@@ -76,6 +76,7 @@ class Loop:
             [cache.location for cache in record.caches],
             record.settings,
             record.clips,
+            admits_bystanders=record.admits_bystanders,
             audio=record.audio,
             batch_size=record.settings.batch_size // rank.world_size,
             workers=rank.workers,

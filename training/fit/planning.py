@@ -18,6 +18,7 @@ from ...manifests.protocols import REAL, manipulations, select
 from ...manifests.schema import Split, Status
 from ...manifests.seen import Seen
 from ...manifests.splits.record import split_fingerprint, split_policy
+from ...manifests.subjects import HAS_ONE_SUBJECT_SQL, lacking_subjects
 from ...pipeline.shards.cache import Cache, open_cache
 from ..loader.clips import ClipLoader, clip_loader
 from ..loader.settings import ClipSettings
@@ -37,6 +38,7 @@ _DIGESTED_COLUMNS = [
     "audio_fake_spans",
     "sample_crc",
 ]
+_HAS_ONE_FACE = "num_tracks = 1"
 
 
 class RunPlan:
@@ -52,8 +54,22 @@ class RunPlan:
         mixed_versions: A sentence on it, where the videos were processed by different versions.
     """
 
-    def __init__(self, locations: Sequence[Location], settings: TrainSettings, clips: ClipSettings) -> None:
+    def __init__(
+        self,
+        locations: Sequence[Location],
+        settings: TrainSettings,
+        clips: ClipSettings,
+        *,
+        admits_bystanders: bool | None = None,
+    ) -> None:
         """
+        Args:
+            locations: The caches.
+            settings: The recipe.
+            clips: How clips are cut.
+            admits_bystanders: As in the record of a run that has begun. A new run does if all its caches tell their
+                subjects, so that its videos stay the same when an older cache comes to tell them.
+
         Raises:
             AvshardsError: A cache is unfinished, or the splits lack the videos that training needs.
         """
@@ -68,7 +84,10 @@ class RunPlan:
         ]
         self.preprocessing = self._opened[0].settings
 
-        train, val = open_loaders(locations, settings, clips)
+        if admits_bystanders is None:
+            admits_bystanders = not any(len(lacking_subjects(cache.manifest)) for cache in self._opened)
+        self._admits_bystanders = admits_bystanders
+        train, val = open_loaders(locations, settings, clips, admits_bystanders=admits_bystanders)
         _refuse_single_label(train.rows, settings.protocol)
         self.train_loader = train
         self.seen_in_train = self._seen_by(train)
@@ -97,6 +116,7 @@ class RunPlan:
             train=self.seen_in_train,
             val=self.seen_in_val,
             videos_digest=self.videos_digest,
+            admits_bystanders=self._admits_bystanders,
         )
         model = record.new_model()
         load_starting_weights(model.video, self.settings.starting_weights)
@@ -114,9 +134,16 @@ class RunPlan:
 
 
 def open_loaders(
-    caches: Sequence[Place], settings: TrainSettings, clips: ClipSettings, **loader_options: Any
+    caches: Sequence[Place],
+    settings: TrainSettings,
+    clips: ClipSettings,
+    *,
+    admits_bystanders: bool,
+    **loader_options: Any,
 ) -> tuple[ClipLoader, ClipLoader]:
     """Open the loaders of the train and the val split. `loader_options` are further arguments of `clip_loader`.
+
+    Unless it `admits_bystanders`, a run leaves out every video with several faces, whatever their roles.
 
     Raises:
         AvshardsError: A split has no video that training can use.
@@ -131,20 +158,27 @@ def open_loaders(
         **loader_options,
     )
     train = open_loader(split=Split.TRAIN.value, drop_last=True)
+    if not (admits_bystanders or clips.keep_several_faces):
+        has_bystanders = len(select(train.rows, where=_HAS_ONE_FACE)) < len(train.rows)
+        if has_bystanders:
+            train = open_loader(split=Split.TRAIN.value, drop_last=True, where=_narrowed(settings.where, _HAS_ONE_FACE))
     val = open_loader(split=Split.VAL.value, audio=train.audio)
 
     # Training leaves out a label that may be wrong for the main face. It must not decide when to stop, either.
     is_trusted = "label IS NOT NULL"
     if not clips.keep_several_faces:
-        is_trusted += " AND num_tracks = 1"
+        is_trusted += f" AND {HAS_ONE_SUBJECT_SQL if admits_bystanders else _HAS_ONE_FACE}"
     num_trusted = len(select(val.rows, where=is_trusted))
     if not num_trusted:
         raise AvshardsError("The val split has no labelled video with one face, and training needs some to stop by.")
     if num_trusted < len(val.rows):
-        # The line break ends any SQL comment in the user's condition.
-        where = f"({settings.where or 'true'}\n) AND {is_trusted}"
-        val = open_loader(split=Split.VAL.value, audio=train.audio, where=where)
+        val = open_loader(split=Split.VAL.value, audio=train.audio, where=_narrowed(settings.where, is_trusted))
     return train, val
+
+
+def _narrowed(where: str | None, condition: str) -> str:
+    # The line break ends any SQL comment in the user's condition.
+    return f"({where or 'true'}\n) AND {condition}"
 
 
 def _refuse_unfinished(cache: Cache, where: str | None) -> None:

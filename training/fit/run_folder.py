@@ -49,12 +49,13 @@ def prepared_run(
     names = _visible_names(folder)
     if names and RUN_FILE not in names:
         raise AvshardsError(f"{folder} is not a run and holds something else ({min(names)!r}); give a new folder.")
-    plan = RunPlan(caches, settings, clips)
+    begun = _begun_run(folder)
+    plan = RunPlan(caches, settings, clips, admits_bystanders=begun.record.admits_bystanders if begun else None)
     if plan.mixed_versions:
         logger.warning("%s %s", plan.mixed_versions, MIXED_VERSIONS_ADVICE)
     with writer_lock(folder):
-        stored = _stored_run(folder)
-        if stored and _has_begun(stored):
+        stored = _begun_run(folder)
+        if stored:
             _refuse_another_run(stored, plan)
             _update_record(stored, plan)
         else:
@@ -64,6 +65,11 @@ def prepared_run(
 
 def _stored_run(folder: Location) -> Run | None:
     return load_run(folder) if (folder / RUN_FILE).exists() else None
+
+
+def _begun_run(folder: Location) -> Run | None:
+    stored = _stored_run(folder)
+    return stored if stored and _has_begun(stored) else None
 
 
 def _visible_names(folder: Location) -> set[str]:

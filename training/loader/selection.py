@@ -15,6 +15,7 @@ from ...manifests.protocols import select
 from ...manifests.schema import SCHEMA, SPLITS, Status
 from ...manifests.seen import Seen, seen_keys
 from ...manifests.splits.record import split_fingerprint
+from ...manifests.subjects import HAS_ONE_SUBJECT
 from ...pipeline.shards.cache import Cache
 from .settings import ClipSettings
 
@@ -24,7 +25,7 @@ UNLABELLED = "unlabelled"
 HELD_OUT_ELSEWHERE = "held_out_elsewhere"
 
 # All that the conditions on a video look at. Filtering these alone spares copying the other columns each time.
-_CONDITION_COLUMNS = ["key", "status", "num_tracks", "label"]
+_CONDITION_COLUMNS = ["key", "status", "num_tracks", "num_subjects", "label"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def _training_conditions(settings: ClipSettings) -> dict[str, pc.Expression]:
     conditions = {}
     if not settings.keep_several_faces:
         # No dataset says which face it changed. Reals go too, or a second face would mean real.
-        conditions[SEVERAL_FACES] = pc.field("num_tracks") == 1
+        conditions[SEVERAL_FACES] = HAS_ONE_SUBJECT
     if settings.balance:
         conditions[UNLABELLED] = pc.field("label").is_valid()
     return conditions

@@ -23,7 +23,9 @@ class ClipSettings:
     jitter: bool = setting(True, "In training, start each clip at a random frame.")
     trim_silence: bool = setting(False, "Cut leading and trailing silence from both picture and sound.")
     balance: bool = setting(False, "In training, draw real and fake videos equally often.")
-    keep_several_faces: bool = setting(False, "Train on videos with several faces, as if the main one were the fake.")
+    keep_several_faces: bool = setting(
+        False, "Train on videos with several subjects, as if the main one were the fake."
+    )
     sample_rate: str | int | None = setting(
         None, "The model's rate in Hz, or native for each video's own. By default the training split decides."
     )
