@@ -57,9 +57,11 @@ MIN_MATCH_LIKENESS = 1.06
 _MIN_LOOSE_COLOUR_LIKENESS = 0.8
 # A part is unseen if the picture's edge leaves it fewer rows than this.
 _MIN_PART_ROWS = 5
-# In black and white, or one tint, everybody agrees in colour, and without hair or clothes many do. Colour then counts
+# Unseen hair, as in many a close-up, counts as this in colour, which speaks neither for a match nor against one.
+_UNSEEN_HAIR_LIKENESS = 0.8
+# In black and white, or one tint, everybody agrees in colour, and without the clothes many do. Colour then counts
 # as this at most, and the shape decides.
-_WEAK_COLOUR_LIKENESS = 0.86
+_WEAK_COLOUR_LIKENESS = 0.85
 # A patch is monochrome if its colours stray from one line by less than this many levels, as rounding makes them do.
 _MAX_MONOCHROME_LEVELS = 1.5
 # Two people reach 0.8 in shape. One person keeps this from one frame to the next, whatever the light does.
@@ -123,8 +125,7 @@ class Appearance:
         ours = self._cut_to(margins)
         theirs = other._cut_to(margins)
         colour = ours.colour_likeness(theirs)
-        shows_all = all(ours._shows(part) for part in _PARTS)
-        if not shows_all or (ours._is_monochrome and theirs._is_monochrome):
+        if not ours._shows(_CLOTHES) or (ours._is_monochrome and theirs._is_monochrome):
             colour = min(colour, _WEAK_COLOUR_LIKENESS)
         return colour + _SHAPE_WEIGHT * ours._shape_likeness(theirs)
 
@@ -146,10 +147,13 @@ class Appearance:
         return relit.matches(other)
 
     def colour_likeness(self, other: "Appearance") -> float:
-        """The mean Bhattacharyya coefficient of the parts that both show: from 0 to 1, whatever the pose."""
-        likenesses = np.einsum("pb,pb->p", self._colours_by_part, other._colours_by_part)
-        is_seen = [self._shows(part) and other._shows(part) for part in _PARTS]
-        return float(likenesses[is_seen].mean())
+        """The mean Bhattacharyya coefficient of the parts' histograms: from 0 to 1, whatever the pose."""
+        hair, face, clothes = np.einsum("pb,pb->p", self._colours_by_part, other._colours_by_part).tolist()
+        if not (self._shows(_HAIR) and other._shows(_HAIR)):
+            hair = _UNSEEN_HAIR_LIKENESS
+        if not (self._shows(_CLOTHES) and other._shows(_CLOTHES)):
+            return (hair + face) / 2
+        return (hair + face + clothes) / 3
 
     @property
     def signature(self) -> np.ndarray:

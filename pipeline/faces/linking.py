@@ -6,7 +6,8 @@ frame are never merged.
 
 1. A tracklet continues the one that was just in the same place, if their appearances agree.
 2. Whole people are compared, wherever and whenever they appear, and each joins the one that it matches best.
-3. A face that looks different for an instant, in the middle of one person's shot, is that person under a flicker.
+3. A face that looks different for an instant, in the middle of one person's shot, is that person, in a flicker or
+   behind a hand.
 
 A merged person has more appearances to be recognised by, so the last two steps are repeated.
 """
@@ -31,6 +32,8 @@ _MAX_PEOPLE_COMPARED = 32
 _MAX_ROUNDS = 3
 # No edit cuts to somebody else and back within this time, but flashes and burnt-in graphics come and go in it.
 _MAX_FLICKER_S = 0.2
+# A face behind a moving hand matches itself for at most this many frames, and cannot be known by its skin.
+_MAX_COVERED_FRAMES = 2
 # The tracker's windows are set in seconds. This bounds them in frames, whatever the timestamps claim.
 _MIN_FRAME_STEP_S = 1 / 120
 
@@ -118,27 +121,29 @@ def _likeness(first: Person, second: Person) -> float:
 
 
 def _merge_flickers(people: list[Person], *, max_frames: int) -> list[Person]:
-    """Merge into each person whoever takes their place, with the same skin, for at most `max_frames`."""
+    """Merge into each person whoever takes their place for at most `max_frames` at a time, and could be them."""
     person_in = {tracklet: person for person in people for tracklet in person.tracklets}
     for person in people:
         for before, after in itertools.pairwise(person.tracklets):
+            host = person_in[before]
             for flicker in _flickers_between(before, after, max_frames):
-                host = person_in[before]
                 guest = person_in[flicker]
-                if guest is not host and not host.is_ever_seen_with(guest):
+                if guest is host or host.is_ever_seen_with(guest):
+                    continue
+                is_covered = guest.frames_seen <= _MAX_COVERED_FRAMES
+                if is_covered or before.appearances[-1].load().has_skin_of(flicker.appearances[0].load()):
                     host.absorb(guest)
                     person_in.update(dict.fromkeys(guest.tracklets, host))
     return list(dict.fromkeys(person_in.values()))
 
 
 def _flickers_between(before: Tracklet, after: Tracklet, max_frames: int) -> list[Tracklet]:
-    """The tracklets that fill a brief gap between two of one person's, in the same place and with the same skin."""
-    if after.first_frame - before.last_frame - 1 > max_frames:
-        return []
+    """The tracklets that lead in one place from `before` to `after`, if there are such and all are brief."""
     between = []
     tracklet = after.predecessor
-    while tracklet is not None and tracklet.first_frame > before.last_frame:
+    while tracklet is not before:
+        if tracklet is None or tracklet.first_frame <= before.last_frame or len(tracklet.frames) > max_frames:
+            return []
         between.append(tracklet)
         tracklet = tracklet.predecessor
-    known = before.appearances[-1].load()
-    return [tracklet for tracklet in between if known.has_skin_of(tracklet.appearances[0].load())]
+    return between

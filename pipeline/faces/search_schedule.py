@@ -56,6 +56,8 @@ _BUSY_NEIGHBOURHOOD = np.ones((5, 5), np.uint8)
 _MIN_NEW_CELLS = 6
 # When more than this share of all cells is newly changed, the shot has changed.
 _CUT_SHARE = 1 / 3
+# So it has when that many change between two comparisons, and this many times as many as between the two before.
+_CUT_OVER_RECENT = 3
 # The cells searched around a change, which may be only a part of the face.
 _MARGIN_CELLS = 2
 
@@ -81,7 +83,10 @@ class SearchScheduler:
         # The thumbnail at the last routine search.
         self._reference = np.zeros((self._rows, self._columns), np.uint8)
 
-        self._num_known = 0  # at the last comparison
+        # At the last comparison: the thumbnail, the share of it that had changed since the one before, and the faces.
+        self._last_thumbnail = self._reference
+        self._last_changed_share = 0.0
+        self._num_known = 0
 
         # When each thing last happened. At the start nothing has, so everything is due.
         self._cell_changed_at_s = np.full((self._rows, self._columns), -math.inf)
@@ -108,10 +113,10 @@ class SearchScheduler:
         self._checked_at_s = now_s
 
         thumbnail = picture.grey_thumbnail(upright_transform(0, 0, self._cell_px), self._columns, self._rows)
-        changed = self._changed_cells(thumbnail, known)
+        changed = self._changed_cells(self._reference, thumbnail, known)
         was_quiet = now_s - self._cell_changed_at_s > _BUSY_S
         newly_changed = changed & was_quiet
-        is_cut = newly_changed.mean() > _CUT_SHARE
+        is_cut = self._changes_abruptly(thumbnail, known) or newly_changed.mean() > _CUT_SHARE
 
         is_under_way = frame > 0 or final
         # A face that is gone may have been cut from, and the next shot may be over within a second.
@@ -147,11 +152,19 @@ class SearchScheduler:
             self._routine_at_s = now_s
         return search
 
-    def _changed_cells(self, thumbnail: np.ndarray, known: list[np.ndarray]) -> np.ndarray:
-        """A uint8 mask of the cells that differ from the reference, other than those around known faces."""
+    def _changes_abruptly(self, thumbnail: np.ndarray, known: list[np.ndarray]) -> bool:
+        """Compare a thumbnail with the last one, which finds a cut even while all cells are busy from another."""
+        share = float(self._changed_cells(self._last_thumbnail, thumbnail, known).mean())
+        is_abrupt = share > max(_CUT_SHARE, _CUT_OVER_RECENT * self._last_changed_share)
+        self._last_thumbnail = thumbnail
+        self._last_changed_share = share
+        return is_abrupt
+
+    def _changed_cells(self, earlier: np.ndarray, thumbnail: np.ndarray, known: list[np.ndarray]) -> np.ndarray:
+        """A uint8 mask of the cells that differ from an earlier thumbnail, other than those around known faces."""
         threshold = _CHANGED_LEVELS_IN_BLACK + thumbnail.mean() / _BRIGHTNESS_PER_CHANGED_LEVEL
         threshold = min(_CHANGED_LEVELS_AT_MOST, threshold)
-        changed = (cv2.absdiff(thumbnail, self._reference) > threshold).astype(np.uint8)
+        changed = (cv2.absdiff(thumbnail, earlier) > threshold).astype(np.uint8)
         for box in known:
             head_in_cells = squares(box, _HEAD_SCALE) / self._cell_px
             left, top, right, bottom = np.maximum(head_in_cells, 0).round().astype(int)

@@ -139,7 +139,7 @@ class Tracker:
             if is_passing or is_relit or self._appearance_is_due(tracklet):
                 appearance = Appearance.at(self._held[self._frame], follower.face.box)
                 if not is_relit and _is_somebody_else(appearance, tracklet, is_passing=is_passing):
-                    self._end(tracklet, suddenly=True)
+                    self._end(tracklet, suddenly=True, is_blended=True)
                     return
                 tracklet.appearances.append(appearance.kept_in(self._spool))
             tracklet.keyframes.add(self._frame, follower.face)
@@ -159,11 +159,12 @@ class Tracker:
         last_keyframe = tracklet.keyframes.frames[-1]
         return self._frame // self._appearance_every > last_keyframe // self._appearance_every
 
-    def _end(self, tracklet: Tracklet, *, suddenly: bool) -> None:
+    def _end(self, tracklet: Tracklet, *, suddenly: bool, is_blended: bool = False) -> None:
         del self._followers[tracklet]
         tracklet.ends_suddenly = suddenly
-        # Its last appearance is the likeliest to match the tracklet that continues it.
-        if tracklet.last_frame in self._held.frames:
+        # Its last appearance is the likeliest to match the tracklet that continues it. One that is partly
+        # somebody else's would match that person's.
+        if not is_blended and tracklet.last_frame in self._held.frames:
             tracklet.appearances.append(self._keep_appearance(tracklet.last_frame, tracklet.keyframes.last_face))
 
     # Searching

@@ -23,7 +23,8 @@ def numbered_frames(count, size):
 
 def write_cache(folder, videos, *, crop_size=32, image_format="png", per_shard=8, named_as_built=False):
     """`videos` are dicts of manifest columns, and optionally `tracks` (a list of uint8 [T, size, size, 3]),
-    `states` ([tracks, T]), `times_s` and `waveform` (float [S], or None for no audio). Returns the manifest."""
+    `states` ([tracks, T]), `face_sides` ([tracks]), `times_s` and
+    `waveform` (float [S], or None for no audio). Returns the manifest."""
     location = Location.of(folder)
     settings = PreprocessSettings(crop_size=crop_size, image_format=image_format)
     samples = [_sample(number, dict(video), settings) for number, video in enumerate(videos)]
@@ -55,10 +56,12 @@ def _sample(number, video, settings):
         mel = [log_mel(samples / 32768, rate)]
         row |= {"sample_rate": rate, "audio_offset_s": 0.0, "audio_excess_s": len(samples) / rate - duration}
         row |= {"leading_silence_s": 0.0, "trailing_silence_s": 0.0}
-    geometry = [np.zeros((count, *shape), np.float32) for shape in [(4,), (5, 2), (), (2, 3)]]
+    geometry = [np.zeros((count, *shape), np.float32) for shape in [(5, 2), (), (2, 3)]]
+    sides = np.array(video.pop("face_sides", [0] * len(tracks)))[:, None, None]
+    boxes = np.where(states[..., None] == FaceState.ABSENT, np.nan, sides * [0, 0, 1, 1]).astype(np.float32)
     encoded = [
-        EncodedTrack([encode_image(frame, settings) for frame in frames], state, *geometry)
-        for frames, state in zip(tracks, states, strict=True)
+        EncodedTrack([encode_image(frame, settings) for frame in frames], state, track_boxes, *geometry)
+        for frames, state, track_boxes in zip(tracks, states, boxes, strict=True)
     ]
     row |= video
     packed = pack_sample(row["key"], EncodedVideo(times, encoded, SUFFIXES[settings.image_format], samples, mel))

@@ -123,9 +123,8 @@ def test_a_portrait_on_the_wall_is_nobody_and_hands_do_not_end_the_track(film):
     assert np.abs(stored.centres()[:, 0] - 100).max() < 12
 
 
-# As OpenCV 4 draws picture 4, it is just lively enough to be kept, as a second face.
-@pytest.mark.parametrize(("seed", "most_tracks"), [(3, 1), (4, 2), (5, 1)])
-def test_a_larger_picture_that_drifts_past_does_not_displace_the_speaker(film, seed, most_tracks):
+@pytest.mark.parametrize("seed", [3, 4, 5])
+def test_a_larger_picture_that_drifts_past_does_not_displace_the_speaker(film, seed):
     card = scene(0, (seed, 65, 70, 85), width=130, height=150)
 
     def frame(number):
@@ -134,14 +133,14 @@ def test_a_larger_picture_that_drifts_past_does_not_displace_the_speaker(film, s
         return canvas
 
     stored = film(map(frame, range(50)), crf=26)
-    assert stored.row["num_tracks"] <= most_tracks
+    assert stored.row["num_tracks"] == 1
     assert np.abs(stored.centres()[:, 0] - 70).max() < 12
 
 
 @pytest.mark.parametrize("seeds", [(1, 2), (7, 15), (0, 8)])
 def test_a_cut_to_another_person_in_the_same_place_starts_another_track(film, seeds):
     stored = film(scene(number, (seeds[number >= 40], 150, 100, 80)) for number in range(70))
-    assert stored.row["num_tracks"] == 2
+    assert stored.row["num_tracks"] == stored.row["num_subjects"] == 2
     assert np.flatnonzero(stored.visible(0)).tolist() == list(range(40))
     assert np.flatnonzero(stored.visible(1)).tolist() == list(range(40, 70))
 
@@ -188,6 +187,61 @@ def test_a_person_who_returns_after_a_cutaway_keeps_one_track(film):
     assert np.flatnonzero(~stored.visible(0)).tolist() == list(range(40, 80))
 
 
+def test_a_brief_shot_of_a_known_person_is_kept(film):
+    frames = talking(90)
+    frames[30:55] = [frames[0] * 0] * 25
+    frames[55:70] = [backdrop(240, 320, seed=3) // 3] * 15
+    frames[82:] = [frames[30]] * 8
+    stored = film(frames)
+    assert stored.row["num_tracks"] == 1
+    assert np.flatnonzero(stored.detected()).tolist() == [*range(30), *range(70, 82)]
+
+
+def test_a_cut_to_another_background_keeps_the_track(film):
+    def frame(number):
+        canvas = np.full((240, 320, 3), 20 if number < 30 else 235, np.uint8)
+        draw_face(canvas, Person.from_seed(1), centre=(150, 100), size=80, mouth_open=number % 4 / 4)
+        return canvas
+
+    stored = film(map(frame, range(60)))
+    assert stored.row["num_tracks"] == 1
+    assert stored.detected().all()
+
+
+def test_a_hand_that_sweeps_past_leaves_no_black_frame(film):
+    frames = talking(50)
+    for number, frame in enumerate(frames):
+        cv2.ellipse(frame, (14 * number - 200, 120), (22, 90), 10, 0, 360, (200, 150, 125), -1)
+    stored = film(frames)
+    assert stored.row["num_tracks"] == 1
+    assert stored.visible().all()
+
+
+def test_shaking_does_not_hide_a_cut_to_another_person(film):
+    stored = film(scene(n, (7 if n < 30 else 15, 150 + 25 * np.sin(n / 2), 100, 80)) for n in range(55))
+    assert stored.row["num_subjects"] == 2
+    assert np.flatnonzero(stored.visible(0)).tolist() == list(range(30))
+
+
+def test_a_picture_that_drifts_across_an_empty_room_is_no_face(film):
+    card = scene(0, (3, 65, 70, 85), width=130, height=150)
+
+    def frame(number):
+        canvas = scene(number, width=480)
+        canvas[40:, 20 + 5 * number :][:150, :130] = card
+        return canvas
+
+    assert film(map(frame, range(50))).row["status"] == "no_face"
+
+
+def test_a_small_face_behind_the_speaker_is_stored_as_a_bystander(film):
+    stored = film(scene(number, (1, 110, 110, 110), (2, 260, 60, 40)) for number in range(30))
+    assert (stored.row["num_tracks"], stored.row["num_subjects"]) == (2, 1)
+    assert stored.row["track_roles"] == ["subject", "bystander"]
+    assert stored.row["track_foreground_s"] == pytest.approx([1.2, 0])
+    assert stored.detected(1).all()
+
+
 def test_a_face_that_appears_late_is_tracked_from_there(film):
     stored = film(scene(number, *[(1, 150, 100, 80)] * (number >= 75)) for number in range(110))
     assert np.flatnonzero(stored.visible()).tolist() == list(range(75, 110))
@@ -225,6 +279,24 @@ def test_real_people_get_one_track_each(shared):
         row = process(shared / "media" / name).row
         assert (name, row["num_tracks"]) == (name, count)
         assert row["detected_share"] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("name", "roles"),
+    [
+        ("flickering_box", ["subject"]),
+        ("shirt_print", ["subject", "print"]),
+        ("reverse_shot", ["subject", "subject"]),
+    ],
+)
+def test_real_subjects_are_counted(shared, name, roles):
+    assert process(shared / "media" / "hard" / f"{name}.mp4").row["track_roles"] == roles
+
+
+def test_a_real_photograph_that_drifts_over_the_speaker_is_not_stored(shared):
+    stored = process(shared / "media" / "faults" / "overlay_grid.mp4")
+    assert stored.row["num_tracks"] == 1
+    assert np.ptp(stored.centres()[stored.detected(), 0]) < 30
 
 
 def test_no_track_joins_two_real_speakers_before_one_backdrop(shared, film):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from avshards.core.storage import Location
 from avshards.manifests import AvshardsError, read_manifest
+from avshards.manifests.schema import with_columns
 from avshards.pipeline import split_cache
 from avshards.pipeline.people import clustering, network
 from avshards.pipeline.people.grouping import group_by_face
@@ -120,6 +121,21 @@ def test_two_people_in_a_real_video_share_a_group_and_a_passer_by_does_not(group
     groups = groups_of(group([*twelve_people(), filmed("both.mp4", track(0), track(1)), passing]).manifest)
     assert groups["0-0.mp4"] == groups["both.mp4"] == groups["1-0.mp4"]
     assert groups["2-0.mp4"] == groups["passing.mp4"] != groups["3-0.mp4"]
+
+
+def test_a_face_in_the_background_ties_nobody(group):
+    behind = filmed("behind.mp4", track(2), track(3), face_sides=[200, 50])
+    groups = groups_of(group([*twelve_people(), behind]).manifest)
+    assert groups["2-0.mp4"] == groups["behind.mp4"] != groups["3-0.mp4"]
+
+
+def test_a_bystander_whom_an_earlier_release_embedded_ties_nobody(group, tmp_path):
+    tied = group([*twelve_people(), filmed("both.mp4", track(0), track(1))]).manifest
+    roles = [["subject", "bystander"] if path == "both.mp4" else None for path in tied["path"].to_pylist()]
+    unsplit = [None] * len(tied)
+    told = with_columns(tied, track_roles=roles, face_group=unsplit, split=unsplit)
+    groups = groups_of(group_by_face(Location.of(tmp_path / "cache"), told)[0])
+    assert groups["0-0.mp4"] == groups["both.mp4"] != groups["1-0.mp4"]
 
 
 def test_an_unnamed_video_of_a_named_person_goes_with_that_person(group):

@@ -10,9 +10,11 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from avshards.core.errors import AvshardsError
+from avshards.core.storage import Location
 from avshards.manifests.schema import with_columns
 from avshards.manifests.splits.record import split_fingerprint
 from avshards.manifests.store import read_manifest, write_manifest
+from avshards.pipeline.people.stored_subjects import with_subjects
 from avshards.pipeline.shards.sample_reader import SampleReader
 from avshards.training import ClipSettings, TrainSettings, clip_loader, evaluate, load_run, train
 from avshards.training.fit import loop
@@ -81,6 +83,23 @@ def test_doubtful_labels_stay_out_of_training_and_validation(tmp_path):
     videos[22] |= {"label": None}
     record = fit(write_labelled(tmp_path / "cache", videos), tmp_path / "run", epochs=1).record
     assert (record.train.videos, record.left_out, record.val.videos) == (18, {"several_faces": 2}, 6)
+
+
+def test_bystanders_of_an_older_cache_enter_new_runs_and_a_begun_run_keeps_its_videos(tmp_path, batches):
+    videos = labelled_videos()
+    for video, sides in ((videos[0], [200, 50]), (videos[1], [200, 180]), (videos[21], [200, 50])):
+        video |= {"tracks": video["tracks"] * 2, "face_sides": sides}
+    cache = write_labelled(tmp_path / "cache", videos)
+    begun = fit(cache, tmp_path / "begun", epochs=1).record
+    assert (begun.train.videos, begun.val.videos) == (18, 7)
+
+    manifest, (note,) = with_subjects(Location.of(cache), read_manifest(cache))
+    assert "Of 3 earlier samples with several faces, 2 have one subject" in note
+    write_manifest(cache, manifest)
+    assert fit(cache, tmp_path / "begun", epochs=2).record.videos_digest == begun.videos_digest
+    assert manifest["key"][0].as_py() not in {key for batch in batches for key in batch["key"]}
+    new = fit(cache, tmp_path / "new", epochs=1).record
+    assert (new.train.videos, new.left_out, new.val.videos) == (19, {"several_faces": 1}, 8)
 
 
 def test_a_protocol_keeps_its_manipulation_for_the_test(labelled_cache, tmp_path, batches):
