@@ -15,10 +15,10 @@ A merged person has more appearances to be recognised by, so the last two steps 
 import itertools
 from collections.abc import Iterable
 
+from ...core.spool import Spool
 from ..media.picture import Picture
 from ..settings import PreprocessSettings
 from ..shards.sample_writer import EncodedTrack
-from ..spool import Spool
 from .appearance import MIN_MATCH_LIKENESS, closest_pairs
 from .detector import detector_on
 from .person import Person, track_of

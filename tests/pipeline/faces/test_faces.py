@@ -197,9 +197,10 @@ def test_a_brief_shot_of_a_known_person_is_kept(film):
     assert np.flatnonzero(stored.detected()).tolist() == [*range(30), *range(70, 82)]
 
 
-def test_a_cut_to_another_background_keeps_the_track(film):
+def test_a_bright_screen_beside_the_head_does_not_make_a_second_person(film):
     def frame(number):
-        canvas = np.full((240, 320, 3), 20 if number < 30 else 235, np.uint8)
+        canvas = np.full((240, 320, 3), 30, np.uint8)
+        canvas[:, :110] = 30 if number < 30 else 250
         draw_face(canvas, Person.from_seed(1), centre=(150, 100), size=80, mouth_open=number % 4 / 4)
         return canvas
 
