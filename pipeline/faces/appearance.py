@@ -159,7 +159,7 @@ class Appearance:
     def signature(self) -> np.ndarray:
         """A vector whose product with another's is roughly their `likeness`, so that many are compared at once."""
         colours = self._colours_by_part.ravel() / math.sqrt(len(_PARTS))
-        shape = cv2.normalize(self._edges[_HEAD], None, alpha=math.sqrt(_SHAPE_WEIGHT))  # type: ignore[call-overload]
+        shape = cv2.normalize(self._edges[_HEAD], None, alpha=math.sqrt(_SHAPE_WEIGHT))
         return np.concatenate([colours, shape.ravel()])
 
     @functools.cached_property
