@@ -139,7 +139,7 @@ class Appearance:
         return float(self._colours_by_part[part] @ other._colours_by_part[part]) >= _MIN_SKIN_LIKENESS
 
     def differs_only_in_light(self, other: "Appearance") -> bool:
-        """Whether `other`, the same place a frame later, is this under another light, of any colour."""
+        """Whether `other`, the same place a moment later, is this under another light, of any colour."""
         if self._shape_likeness(other) < _MIN_RELIT_SHAPE_LIKENESS:
             return False
         gains = _illumination(other._rgb) / _illumination(self._rgb)

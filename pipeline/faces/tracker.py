@@ -305,4 +305,7 @@ def _is_somebody_else(appearance: Appearance, tracklet: Tracklet, *, is_passing:
     previous = tracklet.appearances[-1].load()
     if is_passing:
         return not appearance.matches(previous)
-    return appearance.colour_likeness(previous) < _MIN_GRADUAL_COLOUR_LIKENESS
+    if appearance.colour_likeness(previous) >= _MIN_GRADUAL_COLOUR_LIKENESS:
+        return False
+    # A lamp can change the colours while the grey thumbnail, by which the follower goes, stays the same.
+    return not previous.differs_only_in_light(appearance)
