@@ -45,6 +45,14 @@ class Split(StrEnum):
     UNUSED = "unused"  # left out, for the row's `unused_reason`
 
 
+class TrackRole(StrEnum):
+    """What a stored face is to its video."""
+
+    SUBJECT = "subject"
+    BYSTANDER = "bystander"  # far behind a subject, or only passing by
+    PRINT = "print"  # on the chest of a larger face
+
+
 # The splits that can be asked for, as plain text, which is how messages and digests spell them.
 SPLITS = (Split.TRAIN.value, Split.VAL.value, Split.TEST.value)
 
@@ -106,6 +114,9 @@ MEASURED = pa.schema(
         ("bit_rate", pa.int64()),  # of the video stream, per second
         ("video_codec", pa.string()),
         ("num_tracks", pa.int32()),
+        ("num_subjects", pa.int32()),  # how many of the tracks have that role
+        ("track_roles", _TEXTS),  # a TrackRole for each track
+        ("track_foreground_s", pa.list_(pa.float64())),  # how long each is in the foreground, which decides its role
         ("face_size_px", pa.float64()),  # main track: the median longer side of its box
         ("face_score", pa.float64()),  # main track: the mean detector score
         ("detected_share", pa.float64()),  # main track: the share of frames detected, not bridged or absent
@@ -138,7 +149,15 @@ STORED = pa.schema(
 SCHEMA = pa.unify_schemas([DESCRIBED, ASSIGNED, MEASURED, STORED])
 
 # The columns added after the first release. No study is filed by them, so that adding one orphans none.
-ADDED_COLUMNS = ("processing_version", "perturbed_by_avshards", "damaged_frames", "antiphase_share")
+ADDED_COLUMNS = (
+    "processing_version",
+    "perturbed_by_avshards",
+    "damaged_frames",
+    "antiphase_share",
+    "num_subjects",
+    "track_roles",
+    "track_foreground_s",
+)
 # What made a sample whose row does not say.
 FIRST_PROCESSING_VERSION = 1
 # In every release, a list's own columns follow this one.
@@ -189,8 +208,10 @@ def upgraded(manifest: pa.Table) -> pa.Table:
     has_sample = pc.equal(whole["status"], Status.OK)
     implied_version = pc.if_else(has_sample, pa.scalar(FIRST_PROCESSING_VERSION, pa.int32()), None)
     implied_perturbed = _has_seed(whole["perturbation_parameters"])
+    implied_subjects = pc.if_else(pc.equal(whole["num_tracks"], 1), whole["num_tracks"], None)
     return with_columns(
         whole,
+        num_subjects=pc.coalesce(whole["num_subjects"], implied_subjects),
         processing_version=pc.coalesce(whole["processing_version"], implied_version),
         perturbed_by_avshards=pc.coalesce(whole["perturbed_by_avshards"], implied_perturbed),
     )

@@ -11,6 +11,8 @@ followed cheaply in between. `linking.find_tracks` is the way in, and these are 
 4. Rank. `ranking` drops brief and doubtful faces, and those that `liveliness` takes for pictures, and puts the main
    face first. Each person who remains is stored as a track, which has an entry for every frame of the video.
 
+`subjects` then tells, from the stored boxes alone, which tracks the video is about and which are bystanders.
+
 A video that is a face crop already skips all this: see `whole_frames`.
 
 Throughout, a `picture` is a decoded frame and a `frame` is its number. A box is x0 y0 x1 y1, in pixels of the picture

@@ -35,6 +35,7 @@ from ...manifests.schema import Status
 from ...manifests.splits.assign import extend_split
 from ...manifests.store import cache_lock, write_record
 from ..people.grouping import group_by_face
+from ..people.stored_subjects import with_subjects
 from ..settings import PreprocessSettings
 from .compaction import compact_shards, remove_half_written
 from .discarding import set_aside_notes
@@ -169,15 +170,16 @@ def _describe_replaced_videos(plan: BuildPlan, writer: ManifestWriter) -> list[s
 def _assign_splits(plan: BuildPlan, writer: ManifestWriter) -> _Assignment:
     """Group unnamed people by face, place the new videos in splits, and save the manifest."""
     request = plan.request
+    with_roles, subject_notes = with_subjects(request.cache, writer.manifest, progress=request.show_progress)
     grouped, face_notes = group_by_face(
-        request.cache, writer.manifest, weights=request.job.face_weights, progress=request.show_progress
+        request.cache, with_roles, weights=request.job.face_weights, progress=request.show_progress
     )
     split = extend_split(grouped)
     # A moved video's old row goes only now, after the new one has taken its split as any identical copy does.
     manifest = without_moved(split.manifest, plan.scan)
     writer.replace(manifest)
 
-    notes = face_notes + split.notes
+    notes = subject_notes + face_notes + split.notes
     num_moved = len(split.manifest) - len(manifest)
     if num_moved:
         notes.append(f"{num_moved:,} videos were moved or renamed, and are now stored under their new paths alone.")
