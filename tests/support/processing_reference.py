@@ -1,4 +1,4 @@
-"""What each processing version makes of one committed video.
+"""What each processing version makes of two committed videos.
 
 To record a new version: `PYTHONPATH=tests python -m support.processing_reference NUMBER`.
 """
@@ -16,6 +16,7 @@ from .scenes import process, scene
 FOLDER = Path(__file__).parents[1] / "released" / "processing"
 # It is committed, since another encoder would give other pixels.
 VIDEO = FOLDER / "two-people.mp4"
+ANTIPHASE_VIDEO = FOLDER / "antiphase.mkv"
 FRAMES = 40
 SAMPLE_RATE = 44100
 
@@ -48,6 +49,14 @@ def write_source():
     write_video(VIDEO, frames, crf=24, waveform=speech.waveform, sample_rate=SAMPLE_RATE, audio_offset_s=0.05)
 
 
+def write_antiphase_source():
+    """Black frames, and speech whose two channels cancel."""
+    speech = speak(Voice.from_seed(1), seconds=0.5, sample_rate=16000, seed=0).waveform
+    write_video(
+        ANTIPHASE_VIDEO, np.zeros((13, 16, 16, 3), np.uint8), waveform=np.stack([speech, -speech]), audio_codec="flac"
+    )
+
+
 def make_samples(**changes):
     """By `case/part`, what the installed avshards stores."""
     arrays = {}
@@ -63,6 +72,7 @@ def make_samples(**changes):
         if case == "tracked":
             arrays[f"{case}/waveform"] = stored.waveform[::SOUND_STEP]
             arrays[f"{case}/mel"] = reader.mel(0, reader.num_columns)[:, ::SOUND_STEP]
+    arrays["antiphase/waveform"] = process(ANTIPHASE_VIDEO, **SETTINGS | {"cropped": True}).waveform[::SOUND_STEP]
     return arrays
 
 
@@ -82,6 +92,8 @@ def differing_parts(arrays, reference):
 if __name__ == "__main__":
     if not VIDEO.exists():
         write_source()
+    if not ANTIPHASE_VIDEO.exists():
+        write_antiphase_source()
     samples = make_samples()
     with (FOLDER / f"{int(sys.argv[1])}.npz").open("xb") as file:  # a recorded version never changes
         np.savez_compressed(file, **samples)
