@@ -4,9 +4,11 @@ Missing timestamps are filled in from the nearest earlier one. The frames are th
 the timestamps restart or leap. Each run is sorted, and placed one frame step after the run before it.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,19 +30,58 @@ class Pauses:
     """Tells a pause in the pictures from a leap of the timestamps. By default every step forward is a pause."""
 
     max_gap_s: float = math.inf  # a step up to this is always a pause
-    sound_spans_s: Sequence[tuple[float, float]] = ()  # the first and last timestamp of each unbroken span of sound
+    freezes_s: Sequence[tuple[float, float]] = ()  # the timestamps around each longer step that is a pause too
 
-    def is_filled_by_sound(self, start_s: float, end_s: float) -> bool:
-        """Whether the sound runs on for most of the time between two timestamps, so that the time did pass."""
-        overlaps_s = (min(last_s, end_s) - max(first_s, start_s) for first_s, last_s in self.sound_spans_s)
-        return max(overlaps_s, default=0) > (end_s - start_s) / 2
+    def is_freeze(self, start_s: float, end_s: float) -> bool:
+        """Whether the step between two timestamps is one of the freezes, whose timestamps may differ a little."""
+        return any(_covers_most(freeze_s, start_s, end_s) for freeze_s in self.freezes_s)
 
 
-def unbroken_spans_s(stamps_s: Sequence[float], max_gap_s: float) -> list[tuple[float, float]]:
-    """The first and last timestamp of each span in which they neither leap nor fall back by more than `max_gap_s`."""
+class SoundStamp(NamedTuple):
+    """The timestamp of a packet of sound, and its place in the file."""
+
+    stamp_s: float
+    frames_before: int
+
+
+def broadcast_pauses(
+    stamps_s: Sequence[float | None], sounds: Iterable[Sequence[SoundStamp]], max_gap_s: float
+) -> Pauses:
+    """Find the long steps between pictures during which the sound runs on, so that the time did pass.
+
+    Args:
+        stamps_s: Each frame's timestamp, or None where it has none, in the order of the file.
+        sounds: The packets of each audio stream, likewise. Each has at least one.
+        max_gap_s: The longest step, in pictures or sound, that is never a leap.
+    """
     stamps = np.array(stamps_s, np.float64)
-    breaks = np.flatnonzero(np.abs(np.diff(stamps)) > max_gap_s) + 1
-    return [(float(span.min()), float(span.max())) for span in np.split(stamps, breaks) if len(span)]
+    stamped_frames = np.flatnonzero(np.isfinite(stamps))
+    long_steps = np.flatnonzero(np.diff(stamps[stamped_frames]) > max_gap_s)
+    spans = [span for sound in sounds for span in _unbroken_spans(sound, max_gap_s)]
+
+    freezes_s = []
+    for before, after in zip(stamped_frames[long_steps], stamped_frames[long_steps + 1], strict=True):
+        step_s = (float(stamps[before]), float(stamps[after]))
+        # Another recording in the file may have sound with the same timestamps.
+        beside = [
+            (first, last) for first, last in spans if first.frames_before <= after and last.frames_before > before
+        ]
+        if any(_covers_most((first.stamp_s, last.stamp_s), *step_s) for first, last in beside):
+            freezes_s.append(step_s)
+    return Pauses(max_gap_s, freezes_s)
+
+
+def _unbroken_spans(sound: Sequence[SoundStamp], max_gap_s: float) -> list[tuple[SoundStamp, SoundStamp]]:
+    """The first and last packet of each span in which the timestamps neither leap nor restart."""
+    steps_s = np.diff([packet.stamp_s for packet in sound])
+    breaks = np.flatnonzero((steps_s > max_gap_s) | (steps_s < -RESTART_S)) + 1
+    return [(sound[start], sound[stop - 1]) for start, stop in itertools.pairwise([0, *breaks, len(sound)])]
+
+
+def _covers_most(span_s: tuple[float, float], start_s: float, end_s: float) -> bool:
+    first_s, last_s = span_s
+    overlap_s = min(last_s, end_s) - max(first_s, start_s)
+    return overlap_s > (end_s - start_s) / 2
 
 
 def usual_step_s(stamps_s: Sequence[float | None]) -> float | None:
@@ -98,5 +139,5 @@ def _breaks(stamps: np.ndarray, pauses: Pauses) -> np.ndarray:
     returns_to_first = (steps < 0) & (stamps[1:] == stamps[0])
     leaps = steps > pauses.max_gap_s
     for frame in np.flatnonzero(leaps):
-        leaps[frame] = not pauses.is_filled_by_sound(stamps[frame], stamps[frame + 1])
+        leaps[frame] = not pauses.is_freeze(stamps[frame], stamps[frame + 1])
     return np.flatnonzero(restarts | returns_to_first | leaps) + 1

@@ -105,6 +105,8 @@ class CarefulDecoder:
         if packet.is_keyframe:
             keyframes_so_far += 1
             self._has_started = True
+        if number == 0 and _is_indexed_as_first_keyframe(packet, self._stream):
+            self._has_started = True
         if _follows_a_missing_packet(packet, self._recent_packets):
             # The missing one has no number of its own, so the one before stands for it.
             self._damaged_references.append(number - 1)
@@ -177,6 +179,11 @@ class CarefulDecoder:
 
     def _is_lost(self, coded: _Coded) -> bool:
         return coded.is_damaged or any(number < coded.number for number in self._damaged_references)
+
+
+def _is_indexed_as_first_keyframe(packet: av.Packet, stream: av.VideoStream) -> bool:
+    """Whether the container's index starts the video here. The packet's own mark is lost if its header is damaged."""
+    return any(entry.is_keyframe and entry.timestamp in (packet.dts, packet.pts) for entry in stream.index_entries[:1])
 
 
 def _follows_a_missing_packet(packet: av.Packet, recent: Sequence[av.Packet]) -> bool:

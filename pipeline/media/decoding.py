@@ -6,6 +6,7 @@ before any work is spent on it. `decode_pictures` then yields its frames.
 
 import io
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from av.container import InputContainer
 
 from ...core.errors import AvshardsError
 from ...manifests.schema import Status
-from .clock import Pauses, clock_of, unbroken_spans_s, usual_step_s
+from .clock import Pauses, SoundStamp, broadcast_pauses, clock_of, usual_step_s
 from .colour import unsupported_matrix
 from .damage import CarefulDecoder, ShownFrame, repeats_a_frame
 from .picture import Display, Picture, damaged_pictures
@@ -75,7 +76,7 @@ class _Packets:
     """What a walk over a file's packets finds."""
 
     stamps_s: list[float | None]  # the decoding time of each packet of the video stream
-    sound_stamps_s: list[float]  # the same for its audio streams, in a broadcast format only
+    sound_stamps: dict[int, list[SoundStamp]]  # the same for each audio stream, in a broadcast format only
     stream_bytes: int  # the sizes of the video packets together
     stream_end: int  # where in the file the last of them ends
     any_cut_short: bool  # in any stream
@@ -155,7 +156,7 @@ def inspect_video(file: BinaryIO) -> VideoFacts:
         if format_name in _BROADCAST_FORMATS:
             # In a very slow video, an ordinary step must not count as a leap.
             max_gap_s = max(_MAX_BROADCAST_GAP_S, 2 * frame_step_s)
-            pauses = Pauses(max_gap_s, unbroken_spans_s(packets.sound_stamps_s, _MAX_BROADCAST_GAP_S))
+            pauses = broadcast_pauses(packets.stamps_s, packets.sound_stamps.values(), max_gap_s)
         clock = clock_of(packets.stamps_s, frame_step_s, pauses)
         check_duration(clock.times_s.max(initial=0))
         return VideoFacts(stream.codec_context.codec.canonical_name, packets.stream_bytes, frame_step_s, pauses)
@@ -202,7 +203,7 @@ def _walk_packets(container: InputContainer, stream: av.VideoStream) -> _Packets
     is_broadcast = container.format.name in _BROADCAST_FORMATS
     tick_s = float(stream.time_base or 0)
     stamps_s: list[float | None] = []
-    sound_stamps_s = []
+    sound_stamps = defaultdict(list)
     stream_bytes = 0
     stream_end = 0
     streams_cut_short = set()
@@ -214,14 +215,15 @@ def _walk_packets(container: InputContainer, stream: av.VideoStream) -> _Packets
             streams_cut_short.discard(packet.stream_index)
 
         if is_broadcast and packet.stream.type == "audio" and packet.dts is not None:
-            sound_stamps_s.append(packet.dts * float(packet.time_base))
+            sound_stamp = SoundStamp(packet.dts * float(packet.time_base), frames_before=len(stamps_s))
+            sound_stamps[packet.stream_index].append(sound_stamp)
         if packet.stream is stream and (packet.size > 0 or repeats_a_frame(packet)):
             stamps_s.append(None if packet.dts is None else packet.dts * tick_s)
             stream_bytes += packet.size
             stream_end = (packet.pos or 0) + packet.size
             if len(stamps_s) > MAX_FRAMES:
                 raise RefusedVideoError(Status.TOO_LARGE, f"it has more than the limit of {MAX_FRAMES:,} frames")
-    return _Packets(stamps_s, sound_stamps_s, stream_bytes, stream_end, any_cut_short=bool(streams_cut_short))
+    return _Packets(stamps_s, sound_stamps, stream_bytes, stream_end, any_cut_short=bool(streams_cut_short))
 
 
 def _falls_short_of_header(stream: av.VideoStream, packets: _Packets, format_name: str, file_bytes: int) -> bool:

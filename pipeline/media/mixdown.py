@@ -53,7 +53,7 @@ class Mixdown:
             return frame
 
         channels = _channels_of(frame)
-        difference_power, other_power = _powers(channels)
+        difference_power, other_power = _powers(_mixed_ones(channels, frame.layout))
         if difference_power > max(_ANTIPHASE_RATIO * other_power, _MIN_AUDIBLE_LEVEL**2):
             self._is_antiphase = True
         elif other_power > _IN_PHASE_RATIO * difference_power:
@@ -91,6 +91,13 @@ def _channels_of(frame: av.AudioFrame) -> list[np.ndarray]:
         return [plane[: frame.samples] for plane in planes]
     count = frame.layout.nb_channels
     return [planes[0][channel::count][: frame.samples] for channel in range(count)]
+
+
+def _mixed_ones(channels: list[np.ndarray], layout: av.AudioLayout) -> list[np.ndarray]:
+    """All but the subwoofer's channel, which FFmpeg leaves out of the mix."""
+    left, right, *others = channels
+    names = [channel.name for channel in layout.channels[2:]]
+    return [left, right, *(samples for samples, name in zip(others, names, strict=True) if name != "LFE")]
 
 
 def _powers(channels: list[np.ndarray]) -> tuple[float, float]:

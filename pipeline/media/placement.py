@@ -2,13 +2,15 @@
 
 Samples follow each other without a gap, whatever their timestamps say of a single frame: those are rounded, and a live
 recorder stamps a frame when it arrives. Samples are moved only where the timestamps disagree with them lastingly, as
-after lost packets, or where recordings were joined.
+after lost packets, or where recordings were joined. Jittering timestamps keep within a band, and a true gap is told by
+the whole band moving.
 """
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import av
@@ -21,8 +23,8 @@ from .decoding import check_duration
 _SLACK_S = 0.02
 # A disagreement must hold for this long. Browsers' jitter repeats within 0.3 s.
 _LASTING_S = 1.0
-# It must also exceed the jitter around it by this factor, since a second may not show the jitter's full swing.
-_JITTER_MARGIN = 2
+# It must also exceed this share of the jitter around it, since a second may not show the jitter's full swing.
+_JITTER_MARGIN = 0.5
 # Sound that falls back by more than this has reached the pictures' next run.
 _JOIN_S = 0.25
 
@@ -33,11 +35,21 @@ class _Stamped(NamedTuple):
     lag_s: float | None  # its timestamp less `played_s`, which stays the same in unbroken sound
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Run:
-    """Tells the frames of one run from the next one's, even if both start at one time."""
+    """Frames without a gap. Two runs are never equal, even if both start at one time."""
 
     start_s: float
+    lag_s: float  # of a frame that lies just where its timestamp says
+    opening: list[_Stamped] = field(default_factory=list)  # its first `_LASTING_S`, which shows the jitter's band
+    latest: deque[_Stamped] = field(default_factory=deque)  # its last `_LASTING_S` so far
+
+    def add(self, stamped: _Stamped) -> None:
+        if not self.opening or stamped.played_s - self.opening[0].played_s <= _LASTING_S:
+            self.opening.append(stamped)
+        self.latest.append(stamped)
+        while stamped.played_s - self.latest[0].played_s > _LASTING_S:
+            self.latest.popleft()
 
 
 def unbroken_runs(
@@ -59,22 +71,17 @@ def unbroken_runs(
 def _with_runs(frames: Iterable[av.AudioFrame], origins_s: Sequence[float]) -> Iterator[tuple[_Run, av.AudioFrame]]:
     origins = _Origins(origins_s)
     run = None
-    run_lag_s = 0.0  # the lag of a frame that lies just where its timestamp says
-    behind: deque[_Stamped] = deque()  # the run's last moment
     for stamped, ahead in _with_frames_ahead(_stamped(frames)):
         if run is None:
-            run_lag_s = stamped.lag_s or 0.0
-            run = _Run(run_lag_s - origins.current_s)
-        elif stamped.lag_s is not None and _is_lasting(stamped.lag_s, run_lag_s, behind, ahead):
-            origins.follow(stamped.lag_s - run_lag_s)
-            run_lag_s = stamped.lag_s
-            run = _Run(stamped.played_s + run_lag_s - origins.current_s)
-            behind.clear()
+            lag_s = stamped.lag_s or 0.0
+            run = _Run(lag_s - origins.current_s, lag_s)
+        elif shift_s := _lasting_shift_s(stamped, run, ahead):
+            origins.follow(shift_s)
+            lag_s = run.lag_s + shift_s
+            run = _Run(stamped.played_s + lag_s - origins.current_s, lag_s)
 
-        behind.append(stamped)
-        while stamped.played_s - behind[0].played_s > _LASTING_S:
-            behind.popleft()
-        check_duration(stamped.played_s + run_lag_s - origins.current_s)
+        run.add(stamped)
+        check_duration(stamped.played_s + run.lag_s - origins.current_s)
         yield run, stamped.frame
 
 
@@ -114,20 +121,31 @@ def _with_frames_ahead(frames: Iterator[_Stamped]) -> Iterator[tuple[_Stamped, d
         yield ahead.popleft(), ahead
 
 
-def _is_lasting(lag_s: float, run_lag_s: float, behind: Iterable[_Stamped], ahead: Iterable[_Stamped]) -> bool:
-    """Whether a frame's lag differs from its run's, by more than jitter, and the frames ahead agree with it."""
-    jump_s = lag_s - run_lag_s
+def _lasting_shift_s(stamped: _Stamped, run: _Run, ahead: Iterable[_Stamped]) -> float:
+    """How far the timestamps leave the run from this frame on. It is 0 for jitter, which the frames ahead take back."""
+    if stamped.lag_s is None:
+        return 0.0
+    jump_s = stamped.lag_s - run.lag_s
     if abs(jump_s) <= _SLACK_S:
-        return False
+        return 0.0
 
     def offsets_s(frames: Iterable[_Stamped]) -> np.ndarray:
         """How far these lie from the run in the jump's direction. Those of another recording say nothing of it."""
-        jumps_s = np.array([frame.lag_s - run_lag_s for frame in frames if frame.lag_s is not None])
+        jumps_s = np.array([frame.lag_s - run.lag_s for frame in frames if frame.lag_s is not None])
         is_near = np.minimum(np.abs(jumps_s), np.abs(jumps_s - jump_s)) < RESTART_S
         return np.sign(jump_s) * jumps_s[is_near]
 
     from_here_s = np.append(abs(jump_s), offsets_s(ahead))
-    around_s = np.append(offsets_s(behind), from_here_s)
+    around_s = np.append(offsets_s(run.latest), from_here_s)
     # Gaps add up, however many there are. Only jitter takes back what it gave.
     jitter_s = np.max(np.maximum.accumulate(around_s) - around_s)
-    return bool(from_here_s.min() > max(_SLACK_S, _JITTER_MARGIN * jitter_s))
+    if jitter_s <= _SLACK_S:
+        return jump_s if from_here_s.min() > _SLACK_S else 0.0
+
+    # Where the jitter has calmed since the run opened, the band has narrowed with it.
+    band_s = offsets_s(run.opening).clip(-jitter_s, jitter_s)
+    trailing_edge_shift_s = from_here_s.min() - band_s.min(initial=0)
+    past_leading_edge_s = abs(jump_s) - band_s.max(initial=0)
+    if min(trailing_edge_shift_s, past_leading_edge_s) <= max(_SLACK_S, _JITTER_MARGIN * jitter_s):
+        return 0.0
+    return math.copysign(trailing_edge_shift_s, jump_s)

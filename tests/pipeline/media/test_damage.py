@@ -65,6 +65,7 @@ def lost_frames(stored, clean):
         (H264, 13, 0.5, [13]),  # nothing is predicted from it
         (H264, 14, 0.5, [13, 14, 15, *range(17, 24)]),
         (H264, 0, 0.5, range(12)),
+        (H264, 0, 0, range(12)),  # only the index tells that it is a keyframe
         (OPEN_H264, 12, 0.5, range(9, 24)),
         (MPEG2, 15, 0.5, range(13, 24)),
         (MPEG2, 13, 0.5, [13]),

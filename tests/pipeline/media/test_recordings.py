@@ -1,5 +1,7 @@
 """Sound from recorders and broadcasts, whose timestamps, rates and wiring cannot be trusted, and real faulty files."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -59,6 +61,14 @@ def test_a_lasting_offset_among_jitter_is_one_gap(tmp_path):
     assert holes_s(stored) == [pytest.approx((2, 0.5), abs=0.06)]
 
 
+@pytest.mark.parametrize(("rounding_s", "gap_s"), [(0.06, 0.06), (0.1, 0.15), (0.3, 0.4), (0.1, 2)])
+def test_sound_is_in_step_after_a_gap_among_jitter(tmp_path, rounding_s, gap_s):
+    stored = stored_from(restamped(tmp_path, lambda time_s: -time_s % rounding_s + gap_s * (time_s > 2)))
+    [(start_s, length_s)] = holes_s(stored)
+    assert start_s == pytest.approx(2, abs=rounding_s)
+    assert length_s == pytest.approx(gap_s, abs=0.021)
+
+
 def test_gaps_in_quick_succession_each_keep_their_place(tmp_path):
     stored = stored_from(restamped(tmp_path, lambda time_s: 0.04 * ((time_s > 2) + (time_s > 2.2) + (time_s > 3.9))))
     assert holes_s(stored) == [pytest.approx((start_s, 0.04), abs=0.015) for start_s in (2.01, 2.25, 3.99)]
@@ -107,6 +117,28 @@ def test_a_frozen_picture_keeps_its_time_while_the_sound_runs_on(tmp_path, suffi
     stored = stored_from(tmp_path / f"v.{suffix}")
     assert stored.reader.times_s == pytest.approx(times_s, abs=0.002)
     assert holes_s(stored) == []
+
+
+@pytest.mark.parametrize("recordings", [[(14, 0), (2, 0), (2, 14)], [(2, 0), (2, 14), (14, 0)]])
+def test_the_sound_of_another_recording_makes_no_pause_of_a_leap(tmp_path, recordings):
+    parts = []
+    for seconds, start_s in recordings:
+        write_video(tmp_path / "part.ts", black(seconds), waveform=hum(seconds, 16000), audio_codec="mp2")
+        part = remuxed([tmp_path / "part.ts"], tmp_path / "v.ts", change=partial(delayed, seconds=start_s))
+        parts.append(part.read_bytes())
+    (tmp_path / "v.ts").write_bytes(b"".join(parts))
+    row = stored_from(tmp_path / "v.ts").row
+    assert (row["duration_s"], row["audio_excess_s"]) == pytest.approx((18, 0), abs=0.05)
+
+
+def test_a_loud_subwoofer_does_not_hide_antiphase(tmp_path):
+    left = hum(1.5, 16000)
+    channels = np.zeros((6, len(left)))
+    channels[[0, 1, 3]] = left, -left, left
+    write_video(tmp_path / "v.mkv", black(1.5), waveform=channels, audio_codec="flac")
+    stored = stored_from(tmp_path / "v.mkv")
+    assert stored.row["antiphase_share"] == 1
+    assert stored.row["peak_level"] == pytest.approx(0.2, abs=0.02)
 
 
 @pytest.mark.parametrize("codec", ["aac", "pcm_s16le", "pcm_u8", "flac"])
