@@ -121,11 +121,22 @@ def read_features(manifest: pa.Table) -> list[Feature]:
         if spec.kind is Kind.VERSION and len(count_versions(manifest)) < 2:
             continue
         is_known = has_perturbation_record if spec.kind is Kind.PERTURBATION else is_decoded
-        column = _comparable(manifest[name], spec.kind)
+        column = _comparable(_column_of(manifest, name), spec.kind)
         levels, values = encode(pc.if_else(is_known, column, None), sort=True)
         if len(values):
             features.append(Feature(name, levels, values.to_numpy(zero_copy_only=False)))
     return features
+
+
+def _column_of(manifest: pa.Table, name: str) -> pa.ChunkedArray:
+    """A feature's column, in which samples from before damaged frames were counted have none.
+
+    A damaged video was refused then. Once such videos are retried, they alone have a count.
+    """
+    column = manifest[name]
+    if name == "damaged_frames" and column.null_count < len(column):
+        return column.fill_null(0)
+    return column
 
 
 def _has_perturbation_record(manifest: pa.Table) -> np.ndarray:

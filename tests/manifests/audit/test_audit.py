@@ -75,6 +75,11 @@ def test_a_fault_of_the_recording_is_a_shortcut_where_one_manipulation_has_it(cl
     assert flagged(with_columns(clean, **{feature: is_faulty.astype(int)})) == {(feature, "fsgan")}
 
 
+def test_damage_is_a_shortcut_where_only_the_retried_videos_have_a_count(clean):
+    counts = [3 if method == "fsgan" else None for method in values(clean, "method")]
+    assert flagged(with_columns(clean, damaged_frames=counts)) == {("damaged_frames", "fsgan")}
+
+
 def test_a_processing_version_is_a_shortcut_where_it_follows_the_label(clean):
     by_method = with_columns(clean, processing_version=np.where(values(clean, "method") == "fsgan", 2, 1))
     assert flagged(by_method) == {("processing_version", "fsgan")}
