@@ -22,8 +22,8 @@ from .loader.settings import ClipSettings
 from .settings import TrainSettings
 from .simba.model import Simba
 
-# A run of a higher format is refused.
-FORMAT_VERSION = 1
+# A run of a higher format is refused. Format 2 adds `admits_bystanders` to the record.
+FORMAT_VERSION = 2
 RUN_FILE = "run.json"
 MODEL_FILE = "model.safetensors"
 HISTORY_FILE = "history.json"
@@ -175,7 +175,7 @@ def load_run(run: Place | Run) -> Run:
 
 def write_record(run: Location, record: RunRecord) -> None:
     """Replace a run's record."""
-    write_json(run / RUN_FILE, asdict(record))
+    write_json(run / RUN_FILE, asdict(record) | {"format_version": FORMAT_VERSION})
 
 
 def write_history(run: Location, history: list[Epoch]) -> None:

@@ -271,8 +271,8 @@ def test_damaged_and_newer_runs_are_refused(labelled_cache, unbroken, tmp_path):
         fit(labelled_cache, run, seed=3, epochs=3)
     with pytest.raises(AvshardsError, match=r"model\.safetensors is damaged"):
         evaluate(run)
-    (run / "run.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(AvshardsError, match="has run format 2"):
+    (run / "run.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(AvshardsError, match="has run format 3"):
         load_run(run)
 
 
