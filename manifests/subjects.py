@@ -17,3 +17,9 @@ def lacking_subjects(manifest: pa.Table) -> pa.Table:
     rows = manifest.select(["key", "duration_s", "status", "num_tracks", "num_subjects"])
     has_several_faces = (pc.field("status") == Status.OK) & (pc.field("num_tracks") > 1)
     return rows.filter(has_several_faces & pc.field("num_subjects").is_null()).select(["key", "duration_s"])
+
+
+def has_bystander_videos(manifest: pa.Table) -> bool:
+    """Whether any video has one subject among several faces."""
+    counts = manifest.select(["num_tracks", "num_subjects"])
+    return len(counts.filter(HAS_ONE_SUBJECT & (pc.field("num_tracks") > 1))) > 0

@@ -36,7 +36,12 @@ def choose_settings(
 
 @contextmanager
 def prepared_run(
-    folder: Location, caches: list[Location], settings: TrainSettings, clips: ClipSettings
+    folder: Location,
+    caches: list[Location],
+    settings: TrainSettings,
+    clips: ClipSettings,
+    *,
+    admits_bystanders: bool | None,
 ) -> Iterator[bool]:
     """Hold the folder's lock, with a record and a checkpoint in it that the ranks can go on from.
 
@@ -50,7 +55,9 @@ def prepared_run(
     if names and RUN_FILE not in names:
         raise AvshardsError(f"{folder} is not a run and holds something else ({min(names)!r}); give a new folder.")
     begun = _begun_run(folder)
-    plan = RunPlan(caches, settings, clips, admits_bystanders=begun.record.admits_bystanders if begun else None)
+    if begun:
+        admits_bystanders = begun.record.admits_bystanders
+    plan = RunPlan(caches, settings, clips, admits_bystanders=admits_bystanders)
     if plan.mixed_versions:
         logger.warning("%s %s", plan.mixed_versions, MIXED_VERSIONS_ADVICE)
     with writer_lock(folder):

@@ -37,6 +37,7 @@ def train(
     settings: TrainSettings | Given[TrainSettings] | None = None,
     clips: ClipSettings | Given[ClipSettings] | None = None,
     compute: ComputeSettings | None = None,
+    admits_bystanders: bool | None = None,
     progress: bool = False,
 ) -> Run:
     """Train SIMBA on the train split of one cache or several, and stop by their val split.
@@ -49,6 +50,8 @@ def train(
         settings: The recipe. Without it, a run goes on with its own.
         clips: How clips are cut from the videos. Without it, a run goes on with its own.
         compute: The devices, precision and checkpoints. They may differ from one call to the next.
+        admits_bystanders: Whether a new run uses the videos with one subject among several faces. By default it does,
+            once all its caches tell their subjects. A run that has begun keeps its own rule.
         progress: Whether to show a bar, and a line for each epoch.
 
     Returns:
@@ -67,7 +70,7 @@ def train(
         clips = replace(clips, frame_size=SMALL_FRAME_SIZE)
     _check_ranks(compute, settings.batch_size)
 
-    preparation = prepared_run(folder, Location.all_of(cache), settings, clips)
+    preparation = prepared_run(folder, Location.all_of(cache), settings, clips, admits_bystanders=admits_bystanders)
     train_one_rank = functools.partial(train_rank, run=folder, compute=compute, progress=progress)
     if started_by_launcher():
         _train_under_launcher(preparation, train_one_rank, compute)

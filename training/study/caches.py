@@ -13,6 +13,7 @@ from ...manifests.protocols import list_protocols, select
 from ...manifests.schema import ADDED_COLUMNS, Split, without_added_columns
 from ...manifests.splits.record import split_policy
 from ...manifests.store import CacheRecord, read_manifest, read_record
+from ...manifests.subjects import has_bystander_videos, lacking_subjects
 from ...pipeline.settings import PreprocessSettings
 from ..loader.rates import choose_audio_format
 
@@ -32,6 +33,8 @@ class StudiedCache:
     videos: int
     protocols: tuple[str, ...]
     sample_rate: int | None  # that a model trained on it takes by default
+    tells_subjects: bool  # of every sample
+    has_bystander_videos: bool  # with one subject among several faces
     digest: str  # of its settings, and of the columns that the first release had
     added_digests: tuple[tuple[str, str], ...]  # the name and digest of each later column
 
@@ -82,6 +85,8 @@ def _read_cache(location: Location, record: CacheRecord, name: str) -> StudiedCa
         videos=len(manifest),
         protocols=tuple(protocol.name for protocol in list_protocols(manifest)),
         sample_rate=choose_audio_format(training_videos).sample_rate,
+        tells_subjects=not len(lacking_subjects(manifest)),
+        has_bystander_videos=has_bystander_videos(manifest),
         digest=_cache_digest(record, policy, sorted_manifest),
         added_digests=tuple((column, digest_of(sorted_manifest.select([column]))) for column in ADDED_COLUMNS),
     )

@@ -26,6 +26,8 @@ from .trials import RUNS_FOLDER, Scoring, Trial
 
 # The characters of a folder's name before its digest. Names of methods can be long, and file systems allow 255 bytes.
 _LONGEST_LABEL = 80
+# This enters the digest of a run whose videos include some with bystanders.
+_WITH_BYSTANDERS = "with bystanders"
 
 
 @dataclass(frozen=True)
@@ -70,20 +72,21 @@ def plan_trials(
 
     runs_folder = out / RUNS_FOLDER
     plans = []
-    for defaults in possible_baselines():
+    for defaults, admits_bystanders in itertools.product(possible_baselines(), _bystander_rules(caches)):
         baseline = replace(defaults, settings=settings.over(defaults.settings), clips=clips.over(defaults.clips))
-        planner = _Planner(recipe, caches, baseline, runs_folder)
+        planner = _Planner(recipe, caches, baseline, admits_bystanders, runs_folder)
         plans.append(StudyPlan(planner.trials(patterns, seeds), baseline))
     return _furthest_advanced(plans, runs_folder)
 
 
 @dataclass(frozen=True)
 class _Planner:
-    """Lists a recipe's trials under one baseline."""
+    """Lists a recipe's trials under one baseline, and one rule on bystanders."""
 
     recipe: Recipe
     caches: list[StudiedCache]
     baseline: Baseline
+    admits_bystanders: bool
     runs_folder: Location
 
     def trials(self, protocol_patterns: Sequence[str], seed_count: int) -> list[Trial]:
@@ -99,16 +102,17 @@ class _Planner:
     def _trial(self, cache: StudiedCache, seed: int, protocol: str, variant: str) -> Trial:
         base_settings = replace(self.baseline.settings, protocol=protocol, seed=seed)
         settings, clips = apply_variant(self.recipe.variants[variant], base_settings, self._base_clips(cache))
-        run = self.runs_folder / _folder_name(
-            [cache.dataset, protocol, settings.variant, f"seed{seed}"],
-            depends_on=[*cache.digests_for(settings.where), settings, clips],
-        )
+        depends_on = [*cache.digests_for(settings.where), settings, clips]
+        if self.admits_bystanders and cache.has_bystander_videos and not clips.keep_several_faces:
+            depends_on.append(_WITH_BYSTANDERS)
+        words = [cache.dataset, protocol, settings.variant, f"seed{seed}"]
+        run = self.runs_folder / _folder_name(words, depends_on=depends_on)
         scorings = tuple(
             self._scoring(name, test_cache, run)
             for test_cache in self._test_caches(cache)
             for name in self.recipe.evaluations
         )
-        return Trial(variant, cache, settings, clips, run, scorings)
+        return Trial(variant, cache, settings, clips, self.admits_bystanders, run, scorings)
 
     def _scoring(self, name: str, cache: StudiedCache, run: Location) -> Scoring:
         settings = self.recipe.evaluations[name].over(self.baseline.evaluation)
@@ -133,6 +137,15 @@ class _Planner:
         if cache.sample_rate == lowest_rate:
             return clips
         return replace(clips, sample_rate=lowest_rate)
+
+
+def _bystander_rules(caches: list[StudiedCache]) -> list[bool]:
+    """The values of `admits_bystanders` under which a study may have begun, with that of a new study first."""
+    if not all(cache.tells_subjects for cache in caches):
+        return [False]
+    if any(cache.has_bystander_videos for cache in caches):
+        return [True, False]
+    return [True]
 
 
 def _furthest_advanced(plans: list[StudyPlan], runs_folder: Location) -> StudyPlan:

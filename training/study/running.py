@@ -133,7 +133,13 @@ def _train_and_evaluate(trial: Trial, compute: ComputeSettings, *, progress: boo
     from ..fit.trainer import train
 
     run = train(
-        trial.cache.location, trial.run, settings=trial.settings, clips=trial.clips, compute=compute, progress=progress
+        trial.cache.location,
+        trial.run,
+        settings=trial.settings,
+        clips=trial.clips,
+        compute=compute,
+        admits_bystanders=trial.admits_bystanders,
+        progress=progress,
     )
     for scoring in trial.scorings:
         if scoring.finished:

@@ -109,10 +109,16 @@ def _remarks(plan: StudyPlan, layout: Layout, seeds: int) -> list[str]:
     remarks = [caption(layout, seeds)]
     for cache in dict.fromkeys(trial.cache for trial in plan.trials):
         remarks.append(f"{cache.name} has {cache.videos:,} videos, split by the policy {cache.policy}.")
+    if any(_forgoes_bystander_videos(trial) for trial in plan.trials):
+        remarks.append("No training uses videos with bystanders: the study began before all its caches told them.")
     changes = [f"{name} = {value}" for name, value in plan.baseline.changes.items()]
     if changes:
         remarks.append(f"Changed from the default settings, which are the paper's: {', '.join(changes)}.")
     return remarks
+
+
+def _forgoes_bystander_videos(trial: Trial) -> bool:
+    return trial.cache.has_bystander_videos and not (trial.admits_bystanders or trial.clips.keep_several_faces)
 
 
 def run_study(

@@ -36,6 +36,7 @@ class Trial:
     cache: StudiedCache  # to train on
     settings: TrainSettings
     clips: ClipSettings
+    admits_bystanders: bool  # as in `train`; the same for all the trials of a study
     run: Location
     scorings: tuple[Scoring, ...]
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import replace
 from statistics import fmean
@@ -6,10 +7,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+from avshards.core.storage import Location
 from avshards.manifests.schema import with_columns
 from avshards.manifests.splits.record import SplitRecord, with_record
 from avshards.manifests.store import read_manifest, read_record, write_manifest, write_record
 from avshards.pipeline.cluster.connection import ray_session
+from avshards.pipeline.people.stored_subjects import with_subjects
 from avshards.training import TrainSettings, evaluate, load_run
 from avshards.training.study.studies import plan_study
 from support.archives import written
@@ -202,3 +205,23 @@ def test_a_wrong_request_gets_one_line(cli, cache, tmp_path, arguments, message)
     status, _, error = cli("study", *arguments, cache, "--out", tmp_path / "out")
     assert (status, error.count("\n")) == (2, 1) and message in error
     assert not (tmp_path / "out").exists()
+
+
+def test_all_trials_choose_their_videos_by_the_rule_that_the_study_began_with(cli, tmp_path):
+    videos = labelled_videos()
+    videos[0] |= {"tracks": videos[0]["tracks"] * 2, "face_sides": [200, 50]}
+    cache = write_labelled(tmp_path / "cache", videos)
+    recipe = tmp_path / "plain.toml"
+    recipe.write_text('protocols = ["standard"]')
+
+    def training_videos(out, *, seeds):
+        assert cli("study", recipe, cache, "--out", tmp_path / out, "--seeds", seeds, *SMALL)[0] == 0
+        return [load_run(run).record.train.videos for run in (tmp_path / out / "runs").iterdir()]
+
+    assert training_videos("begun", seeds=1) == [19]
+    write_manifest(cache, with_subjects(Location.of(cache), read_manifest(cache))[0])
+    assert training_videos("begun", seeds=2) == [19, 19]
+    assert "No training uses videos with bystanders" in (tmp_path / "begun" / "plain" / "table.md").read_text()
+
+    assert training_videos("new", seeds=1) == [20]
+    assert not {*os.listdir(tmp_path / "new" / "runs")} & {*os.listdir(tmp_path / "begun" / "runs")}
