@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from .appearance import Appearance, KeptAppearance, sample_evenly
-from .boxes import centres, overlaps
+from .boxes import overlaps
 
 # The appearances that are judged. Each costs one fit for each reference that is tried.
 _MAX_APPEARANCES = 17
@@ -24,7 +24,10 @@ _REFERENCE_POSITIONS = (0.25, 0.5, 0.75)
 
 # A portrait filmed by a noisy, shaking camera usually leaves a residual under this. A speaker leaves 0.23 to 0.6.
 _PORTRAIT_RESIDUAL = 0.2
-# A pasted picture that drifts across the frame leaves under this.
+# A picture that drifts across the frame is dropped even when it is alone, so it must leave less. A pasted photograph
+# usually leaves under 0.13, and a silent person before a panning camera 0.19 or more.
+_PASTED_RESIDUAL = 0.15
+# A face that leaves under this hardly moves.
 _QUIET_RESIDUAL = 0.3
 # Noise leaves about as much in every frame. A listener who sits still leaves far more on blinking or nodding: a
 # residual that passes this, and is also several times that of the quiet frames.
@@ -57,12 +60,6 @@ class _Residual(NamedTuple):
     reaches_outline: bool
 
 
-def travel_px(appearances: Sequence[KeptAppearance]) -> float:
-    """How far apart a face's furthest places are, across or down the frame."""
-    places = centres(np.array([appearance.box for appearance in appearances]))
-    return float(np.ptp(places, axis=0).max())
-
-
 def drifts(appearances: Sequence[KeptAppearance]) -> bool:
     """Whether a face gets clear of the place where it was first seen."""
     boxes = np.array([appearance.box for appearance in appearances])
@@ -83,7 +80,7 @@ def liveliness(appearances: Sequence[KeptAppearance]) -> Liveliness:
 
     is_drifting = drifts(appearances)
     stirs = peak > max(_MIN_STIR_RESIDUAL, _STIR_OVER_NOISE * noise)
-    picture_residual = _QUIET_RESIDUAL if is_drifting else _PORTRAIT_RESIDUAL
+    picture_residual = _PASTED_RESIDUAL if is_drifting else _PORTRAIT_RESIDUAL
     if peak < picture_residual and not stirs:
         return Liveliness.PICTURE
     # A pasted picture is also disturbed by what it crosses, so a person who moves as far must change more often.

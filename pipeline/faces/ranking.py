@@ -1,6 +1,6 @@
 """Which of a video's people get a track, and which of them is the main face."""
 
-from .liveliness import Liveliness, drifts, liveliness, travel_px
+from .liveliness import Liveliness, drifts, liveliness
 from .person import Person
 
 # A face lasts if it is seen for this long, or for this share of a shorter video. Anything briefer is not stored.
@@ -13,10 +13,9 @@ _MIN_MAIN_SCORE = 0.85
 _MIN_OTHER_SCORE = 0.95
 # Scores all lie close to 1, so they are raised to this power before they count towards prominence.
 _SCORE_POWER = 4
-# A face that hardly moves counts for this share of a lively one in the choice of the main face.
-_UNCERTAIN_WEIGHT = 0.5
-# When the camera pans, each face travels at least this share of the way that any other does.
-_MIN_PAN_SHARE = 0.5
+# What a face counts for in the choice of the main one. One that is probably pasted still gets a track, since a calm
+# person who walks across the frame looks the same, and without a track their video would seem to have one subject.
+_WEIGHTS = {Liveliness.LIVELY: 1.0, Liveliness.UNCERTAIN: 0.5, Liveliness.PROBABLY_PASTED: 0.1}
 
 
 def rank_people(people: list[Person], *, num_frames: int, frame_step_s: float) -> list[Person]:
@@ -52,18 +51,8 @@ def _prominence(person: Person) -> float:
 def _ranked_without_pictures(people: list[Person]) -> list[Person]:
     """Put the living in order. Where there are none, pictures stand in for them, unless they drift across the frame."""
     verdicts = {person: liveliness(person.appearances) for person in people}
-
-    def weighed_prominence(person: Person) -> float:
-        weight = 1 if verdicts[person] is Liveliness.LIVELY else _UNCERTAIN_WEIGHT
-        return weight * _prominence(person)
-
-    by_prominence = sorted(people, key=weighed_prominence, reverse=True)
-    alive = [person for person in by_prominence if verdicts[person] in (Liveliness.LIVELY, Liveliness.UNCERTAIN)]
-    drifting = [person for person in by_prominence if verdicts[person] is Liveliness.PROBABLY_PASTED]
-    panned = [person for person in drifting if all(_travels_as_far(other, person) for other in alive)]
-    return alive + panned or [person for person in by_prominence if not drifts(person.appearances)]
-
-
-def _travels_as_far(person: Person, drifter: Person) -> bool:
-    """Whether the drift could be the camera's. A quiet listener drifts too when it pans, but so does everybody."""
-    return travel_px(person.appearances) >= _MIN_PAN_SHARE * travel_px(drifter.appearances)
+    may_be_alive = [person for person in people if verdicts[person] is not Liveliness.PICTURE]
+    if may_be_alive:
+        return sorted(may_be_alive, key=lambda person: _WEIGHTS[verdicts[person]] * _prominence(person), reverse=True)
+    in_place = [person for person in people if not drifts(person.appearances)]
+    return sorted(in_place, key=_prominence, reverse=True)

@@ -1,8 +1,8 @@
 """Which of a video's tracks are its subjects: the people whom it is about, any of whom may be the one that was faked.
 
 In each frame a face is in the foreground unless another face there is far larger, or wears it on the chest. A subject
-is in the foreground for a good while. Size counts only between faces that share a frame, so somebody who has a wide
-shot to themselves is a subject beside somebody who has a close-up.
+is in the foreground for a good while, or in shots without the main face. Size counts only between faces that share a
+frame, so somebody who has a wide shot to themselves is a subject beside somebody who has a close-up.
 
 Only the stored boxes are used, so the rule applies to the samples of any release.
 """
@@ -47,9 +47,10 @@ def subject_columns(face_boxes: np.ndarray, duration_s: float) -> ManifestRow:
 
     foreground_s = is_in_foreground.mean(axis=1) * duration_s
     min_foreground_s = min(_SUBJECT_S, _SUBJECT_SHARE * is_present[0].mean() * duration_s)
+    leads_without_main = (is_in_foreground & ~is_present[0]).sum(axis=1) > is_present.sum(axis=1) / 2
     roles = [TrackRole.SUBJECT]
     for track in range(1, len(face_boxes)):
-        if foreground_s[track] >= min_foreground_s:
+        if foreground_s[track] >= min_foreground_s or leads_without_main[track]:
             roles.append(TrackRole.SUBJECT)
         elif is_worn[track].sum() > is_present[track].sum() / 2:
             roles.append(TrackRole.PRINT)

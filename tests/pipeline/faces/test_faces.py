@@ -294,10 +294,34 @@ def test_real_subjects_are_counted(shared, name, roles):
     assert process(shared / "media" / "hard" / f"{name}.mp4").row["track_roles"] == roles
 
 
-def test_a_real_photograph_that_drifts_over_the_speaker_is_not_stored(shared):
+def test_a_real_photograph_that_drifts_over_the_speaker_is_not_the_main_face(shared):
     stored = process(shared / "media" / "faults" / "overlay_grid.mp4")
-    assert stored.row["num_tracks"] == 1
     assert np.ptp(stored.centres()[stored.detected(), 0]) < 30
+
+
+def grid_speaker(shared, name):
+    with av.open(shared / "media" / "grid" / f"{name}.mpg") as container:
+        return [frame.reformat(300, 240, "rgb24").to_ndarray()[:, 20:280] for frame in container.decode(video=0)]
+
+
+def on_a_wide_stage(*pictures_and_lefts):
+    canvas = np.full((240, 640, 3), 90, np.uint8)
+    for picture, left in pictures_and_lefts:
+        canvas[:, left : left + picture.shape[1]] = picture
+    return canvas
+
+
+def test_a_calm_speaker_who_crosses_the_frame_beside_another_is_a_subject(shared, film):
+    pairs = enumerate(zip(grid_speaker(shared, "brbk7n"), grid_speaker(shared, "swiz3n"), strict=True))
+    stored = film(on_a_wide_stage((walker, int(1.7 * number)), (other, 380)) for number, (walker, other) in pairs)
+    assert stored.row["track_roles"] == ["subject", "subject"]
+
+
+def test_a_silent_person_before_a_panning_camera_is_a_face(shared, film):
+    silent = grid_speaker(shared, "lbax4n")[:12]
+    stored = film(on_a_wide_stage((silent[abs(number // 2 % 22 - 11)], 3 * number)) for number in range(75))
+    assert stored.row["status"] == "ok"
+    assert stored.detected().all()
 
 
 def test_no_track_joins_two_real_speakers_before_one_backdrop(shared, film):

@@ -20,6 +20,7 @@ def track(x, y, side, frames=slice(None)):
         pytest.param(track(300, 600, 190), "subject", id="in the tile below"),
         pytest.param(track(900, 200, 40, slice(400, None)), "subject", id="alone in a wide shot"),
         pytest.param(track(900, 200, 200, slice(0, 55)), "subject", id="for one sentence"),
+        pytest.param(track(300, 200, 200, slice(400, 430)), "subject", id="in one brief reverse shot"),
         pytest.param(track(900, 200, 200, slice(0, 30)), "bystander", id="passing by"),
         pytest.param(track(900, 200, 60, slice(0, 400)), "bystander", id="far behind"),
         pytest.param(track(320, 550, 120, slice(0, 400)), "print", id="on the shirt"),
