@@ -1,4 +1,3 @@
-import os
 import shutil
 from dataclasses import replace
 from statistics import fmean
@@ -224,4 +223,4 @@ def test_all_trials_choose_their_videos_by_the_rule_that_the_study_began_with(cl
     assert "No training uses videos with bystanders" in (tmp_path / "begun" / "plain" / "table.md").read_text()
 
     assert training_videos("new", seeds=1) == [20]
-    assert not {*os.listdir(tmp_path / "new" / "runs")} & {*os.listdir(tmp_path / "begun" / "runs")}
+    assert len({run.name for run in tmp_path.glob("*/runs/*")}) == 3
