@@ -288,11 +288,18 @@ def test_real_people_get_one_track_each(shared):
     [
         ("flickering_box", ["subject"]),
         ("shirt_print", ["subject", "print"]),
-        ("reverse_shot", ["subject", "subject"]),
     ],
 )
 def test_real_subjects_are_counted(shared, name, roles):
     assert process(shared / "media" / "hard" / f"{name}.mp4").row["track_roles"] == roles
+
+
+def test_two_people_who_face_the_camera_in_turn_are_two_subjects(shared):
+    """The first shot also holds a steep profile, which the detector finds with some libraries and not with others."""
+    stored = process(shared / "media" / "hard" / "reverse_shot.mp4")
+    assert stored.row["track_roles"][:2] == ["subject", "subject"]
+    after_the_cut, before_the_cut = (np.flatnonzero(states).tolist() for states in stored.reader.states[:2])
+    assert (before_the_cut, after_the_cut) == (list(range(62)), list(range(62, 206)))
 
 
 def test_a_real_photograph_that_drifts_over_the_speaker_is_not_the_main_face(shared):
