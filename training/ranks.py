@@ -205,6 +205,11 @@ def _spawned_main(number: int, function: Callable[[Rank], Any], settings: Device
     if outcome.error:
         os._exit(1)  # a clean exit would wait for ranks that wait for this one
     _leave_group()
+    # The work is done and saved. While Python shuts down, a thread of torch's can abort the process, which would be
+    # reported as a failed rank.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def _set_up_spawned_process(number: int, num_ranks: int) -> None:
