@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.arrays import NONE, encode, equals, is_true
+from ...core.arrays import NONE, encode, equals, has_values, is_true
 from ..processing_versions import MIXED_VERSIONS_ADVICE, count_versions
 from ..schema import Status
 
@@ -135,7 +135,7 @@ def _column_of(manifest: pa.Table, name: str) -> pa.ChunkedArray:
     A damaged video was refused then. Once such videos are retried, they alone have a count.
     """
     column = manifest[name]
-    if name == "damaged_frames" and column.null_count < len(column):
+    if name == "damaged_frames" and has_values(column):
         return column.fill_null(0)
     return column
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from ...core.arrays import has_values
 from ...core.errors import AvshardsError
 from ...core.storage import Location, Place
 from ...manifests.splits.assign import SplitResult, begin_split, extend_split
@@ -42,7 +43,7 @@ def split_cache(
     with cache_lock(location):
         stored = read_manifest(location)
         # A split by face is not given up for an unchecked one.
-        was_split_by_face = _has_any(stored, "face_group")
+        was_split_by_face = has_values(stored["face_group"])
         grouped, face_notes = group_by_face(
             location,
             begin_split(stored, settings),
@@ -93,8 +94,8 @@ def _existing_cache(cache: Place) -> Location:
 
 def _store(cache: Location, before: pa.Table, result: SplitResult, earlier_notes: list[str]) -> SplitResult:
     """Write the new manifest, unless it has no split at all. Returns `result` with every note for the user."""
-    had_split = _has_any(before, "split")
-    if not _has_any(result.manifest, "split"):
+    had_split = has_values(before["split"])
+    if not has_values(result.manifest["split"]):
         message = " ".join(earlier_notes or result.notes)
         if had_split:
             message += " The stored split stands."
@@ -109,8 +110,3 @@ def _store(cache: Location, before: pa.Table, result: SplitResult, earlier_notes
                 f"This replaces the split {old}: a model trained on that one may have seen this one's test set."
             )
     return replace(result, notes=notes)
-
-
-def _has_any(manifest: pa.Table, column: str) -> bool:
-    """Whether the column has a value in some row."""
-    return manifest[column].null_count < len(manifest)

@@ -8,7 +8,6 @@ from ...core.text import counted
 from ...manifests.results import with_results
 from ...manifests.rows import ManifestRow
 from ...manifests.subjects import SUBJECT_COLUMNS, lacking_subjects
-from ..faces.subjects import subject_columns
 
 # The threads that read boxes. Each sample takes a few small requests, so they mostly wait for storage.
 _READERS = 16
@@ -29,6 +28,7 @@ def with_subjects(cache: Location, manifest: pa.Table, *, progress: bool = False
     if not videos:
         return manifest, []
     # These are slow to import, and most caches lack nothing.
+    from ..faces.subjects import subject_columns
     from ..shards.cache import open_cache
     from ..shards.sample_reader import DamagedSampleError
 

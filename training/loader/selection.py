@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.arrays import is_in
+from ...core.arrays import has_values, is_in
 from ...core.errors import AvshardsError
 from ...core.text import listed
 from ...manifests.protocols import select
+from ...manifests.results import has_key_in
 from ...manifests.schema import SCHEMA, SPLITS, Status
 from ...manifests.seen import Seen, seen_keys
 from ...manifests.splits.record import split_fingerprint
@@ -63,7 +64,7 @@ def select_videos(
         if is_mix:
             splits_in_use = SPLITS if train and split is None else [split]
             held_out = _held_out_elsewhere(cache, caches, splits_in_use)
-            conditions[HELD_OUT_ELSEWHERE] = ~pc.field("key").isin(pa.array(held_out, pa.string()))
+            conditions[HELD_OUT_ELSEWHERE] = ~has_key_in(held_out)
 
         kept, counts_by_reason = _keep_loadable(chosen, conditions)
         if is_mix:  # the users' own columns need not agree between caches
@@ -141,7 +142,7 @@ def _why_empty(selection: Selection, caches: Sequence[Cache], split: str | None)
         if HELD_OUT_ELSEWHERE in selection.left_out:
             why += "; give people whom the caches share the same split in each, with `avshards split --import`"
         return why
-    is_any_split = any(cache.manifest["split"].null_count < len(cache.manifest) for cache in caches)
+    is_any_split = any(has_values(cache.manifest["split"]) for cache in caches)
     if split and not is_any_split:
         return "no video has a split yet; see `avshards split`"
     return "no row of the manifest matches"
